@@ -16,14 +16,12 @@ void keepsInput(RuleContext& c) {
 
 void handsOn(RuleContext& c) {
     c.handOn();
-    c.cost.backward = {.kernels = 0};
 }
 
 /// The gradient is reshaped back, which copies it if its strides are in the way.
 void reshapes(RuleContext& c) {
     if (const std::optional<TensorType> view = c.gradient().viewedAs(c.in().sizes)) {
         c.handOnView(c.node.firstTensor(), view->strides);
-        c.cost.backward = {.kernels = 0};
     } else {
         c.layGradient({}, c.in().contiguous(), true);
     }
@@ -38,7 +36,6 @@ void permutes(RuleContext& c) {
             if (c.in().sizes[from] == c.out().sizes[to] && c.in().strides[from] == c.out().strides[to])
                 strides[from] = gradient.strides[to];
     c.handOnView(c.node.firstTensor(), strides);
-    c.cost.backward = {.kernels = 0};
 }
 
 void converts(RuleContext& c) {
@@ -62,7 +59,6 @@ void joins(RuleContext& c) {
                           std::clamp<int64_t>(dim < 0 ? dim + gradient.rank() : dim, 0, type.rank()));
         c.handOnView(part, count(strides) == type.rank() ? strides : type.contiguous().strides);
     }
-    c.cost.backward = {.kernels = 0};
 }
 
 void pad(RuleContext& c) {
@@ -112,7 +108,6 @@ void viewRule(RuleContext& c) {
         if (!c.gradient().isContiguous())
             return;
         c.handOnView(c.node.firstTensor(), c.in().contiguous().strides);
-        c.cost.backward = {.kernels = 0};
         return;
     }
     const bool isSplit =

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int leastRounds = 3;
 constexpr int mostRounds = 100;
-constexpr std::chrono::milliseconds enoughTime(1500);
+constexpr std::chrono::milliseconds enoughTime(2000);
 constexpr std::array timeFields = {&MeasuredWork::forwardSeconds, &MeasuredWork::backwardSeconds};
 
 using Round = std::vector<MeasuredWork>;

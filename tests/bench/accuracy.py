@@ -17,7 +17,7 @@ from harness import report
 from random_plans import write_random_plan
 from subjects import inspected, subject_in
 
-TIMED_STEPS = 4
+TIMED_STEPS = 6
 
 
 @dataclass

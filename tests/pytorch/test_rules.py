@@ -23,6 +23,7 @@ UNEVEN = {"n": 3, "c": 24, "h": 18, "w": 30, "o": 40, "m": 120, "k": 176, "j": 1
 
 # Lookups read only some rows, and the last two read one tensor as two arguments.
 UNLIKE_THEIR_ARGUMENTS = ["index", "gather", "embedding", "mul_self", "diff"]
+PRODUCTS = ["mm", "mv", "linear", "matmul", "einsum", "attention", "conv", "rnn", "gru", "lstm"]
 
 
 @dataclass
@@ -120,9 +121,7 @@ def tolerance(row, node, call):
     """The rules leave out statistics, index tables and oneDNN's blocks for 16-bit products."""
     largest = max(*(operand.nbytes for operand in call.operands), node["measured"]["kept_bytes"])
     is_approximate = "convolution" in row or "einsum" in row
-    is_narrow_product = call.operands[0].dtype == torch.bfloat16 and any(
-        word in node["op"] for word in ("mm", "mv", "linear", "matmul", "einsum", "attention", "conv")
-    )
+    is_narrow_product = "=bf16" in node["signature"] and any(word in node["op"] for word in PRODUCTS)
     return largest * (0.35 if is_approximate else 0.13) + (400_000 if is_narrow_product else 2048)
 
 
