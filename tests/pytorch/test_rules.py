@@ -121,7 +121,7 @@ def tolerance(row, node, call):
     """The rules leave out statistics, index tables and oneDNN's blocks for 16-bit products."""
     largest = max(*(operand.nbytes for operand in call.operands), node["measured"]["kept_bytes"])
     is_approximate = "convolution" in row or "einsum" in row
-    is_narrow_product = "=bf16" in node["signature"] and any(word in node["op"] for word in PRODUCTS)
+    is_narrow_product = "bf16 [" in node["signature"] and any(word in node["op"] for word in PRODUCTS)
     return largest * (0.35 if is_approximate else 0.13) + (400_000 if is_narrow_product else 2048)
 
 
