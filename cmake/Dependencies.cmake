@@ -29,10 +29,11 @@ list(JOIN parts "." LibTorch_VERSION)
 target_compile_definitions(LibTorch INTERFACE NDEBUG)
 if(SEAMLINE_CUDA)
     seamline_import(CudaRuntime HEADER cuda_runtime_api.h LIBRARIES cudart HINTS ${CUDA_ROOT} /usr/local/cuda)
+    seamline_import(Nvtx HEADER nvtx3/nvToolsExt.h HINTS ${CUDA_ROOT} /usr/local/cuda)
     seamline_import(LibTorchCuda HEADER c10/cuda/CUDAStream.h LIBRARIES c10_cuda HINTS ${TORCH_ROOT})
-    # We call nothing in torch_cuda by name: loading it registers the kernels.
+    # Loading torch_cuda registers the kernels, whether or not anything in it is called by name.
     find_library(torch_cuda_LIBRARY torch_cuda HINTS ${TORCH_ROOT} PATH_SUFFIXES lib REQUIRED)
-    target_link_libraries(LibTorch INTERFACE LibTorchCuda CudaRuntime
+    target_link_libraries(LibTorch INTERFACE LibTorchCuda CudaRuntime Nvtx ${CMAKE_DL_LIBS}
         "-Wl,--push-state,--no-as-needed" ${torch_cuda_LIBRARY} "-Wl,--pop-state")
     target_compile_definitions(LibTorch INTERFACE SEAMLINE_CUDA)
 endif()

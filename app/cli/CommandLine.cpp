@@ -81,6 +81,7 @@ void addPlan(CLI::App& app, PlanOptions& options) {
                 "Cut before a module (layers.4) or a node (%linear_3)");
     addRepeated(command, "--checkpoint", options.checkpoints, "RANGE",
                 "Recompute PLACE, PLACE..PLACE or each of layers.*");
+    addRepeated(command, "--offload", options.offloads, "RANGE", "Keep what a range saves in host memory");
     command.add_flag("--drop-own-checkpoints", options.dropsOwnCheckpoints,
                      "Leave out those that the model asks for");
     addRepeated(command, "--dim", options.dims, "NAME=N", "Set a dynamic size, such as batch or seq");
@@ -92,18 +93,26 @@ void addPlan(CLI::App& app, PlanOptions& options) {
     command.add_option("--link", options.link, "The link within a host (default: the device's own)");
     command.add_option("--network", options.network, "The link between hosts (default infiniband-hdr)");
     command.add_flag("--inference", options.isInference, "Forward passes only, in evaluation mode");
-    command.add_option("--schedule", options.schedule, "1f1b (default) or gpipe");
+    command.add_option("--schedule", options.schedule,
+                       "gpipe, 1f1b (default), zb-h1, interleaved, looped-bfs, zbv, dualpipev or a CSV file");
+    command
+        .add_option("--stages", options.stages,
+                    "Stages to balance (default: the schedule's one or two for each device)")
+        ->check(CLI::Range(1, 1'000'000).description(""));
     command.add_option("--microbatches", options.microbatches, "Micro-batches per step (default 8)");
     command.add_option("--global-batch", options.globalBatch, "Samples per step");
     command.add_option("--precision", options.precision,
-                       "fp32, bf16, bf16-mixed or fp16-mixed, as the file's type allows");
+                       "fp32, bf16, bf16-mixed, fp16-mixed or bf16-autocast (default: the file's)");
     command.add_option("--optimizer", options.optimizer, "adamw (default) or sgd");
     command.add_option("--lr", options.learningRate, "Learning rate (default 0.001)");
+    command.add_option("--clip-norm", options.clipNorm,
+                       "Clip the gradients to this norm, taken over all stages");
     command.add_option("--loss", options.loss, "output, cross-entropy, causal-lm or mse");
     command
         .add_option("--balance", options.balance,
                     "Place the cuts by parameters, memory, flops (default), layers or nodes")
         ->excludes("--split");
+    command.get_option("--stages")->excludes("--split");
     addMeasurements(command, options.measurements);
     addReport(command, options.report);
     command.callback([&] { planCommand(options); });
@@ -112,6 +121,8 @@ void addPlan(CLI::App& app, PlanOptions& options) {
 void addEstimate(CLI::App& app, EstimateOptions& options) {
     CLI::App& command = *app.add_subcommand("estimate", "Predict a plan's step time and peak memory");
     addPlanFile(command, options.plan);
+    command.add_option("--save-schedule", options.scheduleFile,
+                       "Write the order of passes as a CSV file, to edit");
     addMeasurements(command, options.plan.measurements);
     addReport(command, options.report);
     command.callback([&] { estimateCommand(options); });
@@ -154,6 +165,12 @@ void addRun(CLI::App& app, RunOptions& options) {
                        "Write the final parameters and buffers (safetensors)");
     command.add_option("--save-outputs", options.request.outputsFile,
                        "Write the last step's outputs, in inference (safetensors)");
+    command.add_option("--trace", options.request.traceFile,
+                       "Write a Chrome trace, which Perfetto opens (JSON)");
+    command.add_option("--loss-scale", options.request.lossScale,
+                       "The first loss scale of fp16-mixed (default 65536)");
+    command.add_flag("--cuda-graphs", options.request.usesCudaGraphs,
+                     "Record the second step's passes as CUDA graphs, and play those from then on");
     addMeasurements(command, options.plan.measurements);
     command.add_flag("--json", options.json, "Print one JSON object");
     command.callback([&] { runCommand(options); });

@@ -29,6 +29,7 @@ struct PlanOptions {
     std::string output;
     std::vector<std::string> splits;
     std::vector<std::string> checkpoints;
+    std::vector<std::string> offloads;
     std::vector<std::string> dims;
     std::string devices;
     std::string memory;
@@ -37,9 +38,11 @@ struct PlanOptions {
     std::string optimizer;
     std::string loss;
     std::string balance;
+    std::optional<int> stages;
     std::optional<int> microbatches;
     std::optional<int64_t> globalBatch;
     std::optional<double> learningRate;
+    std::optional<double> clipNorm;
     std::string reserve;
     std::string link;
     std::string network;
@@ -53,6 +56,7 @@ void planCommand(const PlanOptions& options);
 
 struct EstimateOptions {
     PlanFileOptions plan;
+    std::string scheduleFile;
     ReportOptions report;
 };
 void estimateCommand(const EstimateOptions& options);

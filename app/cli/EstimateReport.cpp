@@ -72,22 +72,22 @@ Json stageJson(const Evaluation& evaluation, int index) {
             {"first", evaluation.subject->places.first(stage.nodes)},
             {"last", evaluation.subject->places.last(stage.nodes)},
             {"send_bytes", evaluation.bytesCrossing(index)},
-            {"forward_seconds", profile.forward.seconds},
-            {"backward_seconds", profile.backward.seconds},
+            {"forward_seconds", profile.forward().seconds},
+            {"backward_seconds", profile.backward().seconds},
             {"time_basis", profile.time().basis()},
             {"link", link}};
 }
 
 void printStages(const Evaluation& evaluation) {
-    Table table({"Stage", "First", "Last", "Forward", "Backward", "Times are", "Sends", "Over"}, 3);
+    Table table({"Stage", "Device", "First", "Last", "Forward", "Backward", "Times are", "Sends", "Over"}, 4);
     const int stages = count(evaluation.program.stages);
     for (int index = 0; index < stages; ++index) {
         const NodeRange nodes = evaluation.program.stages[index].nodes;
         const StageProfile& profile = evaluation.estimate.stages[index];
-        table.add({std::to_string(index), evaluation.subject->places.first(nodes),
-                   evaluation.subject->places.last(nodes), formatSeconds(profile.forward.seconds),
-                   formatSeconds(profile.backward.seconds), std::string(profile.time().basis()),
-                   formatBytes(evaluation.bytesCrossing(index)),
+        table.add({std::to_string(index), std::to_string(evaluation.program.stages[index].device),
+                   evaluation.subject->places.first(nodes), evaluation.subject->places.last(nodes),
+                   formatSeconds(profile.forward().seconds), formatSeconds(profile.backward().seconds),
+                   std::string(profile.time().basis()), formatBytes(evaluation.bytesCrossing(index)),
                    index + 1 < stages ? describe(evaluation.linkAfter(index)) : ""});
     }
     table.print();
@@ -125,6 +125,9 @@ void printAsTables(const Evaluation& evaluation, const ReportOptions& options) {
     printStages(evaluation);
     fmt::print("\n");
     printDevices(estimate);
+    for (int device = 0; device < count(estimate.devices); ++device)
+        if (const int64_t bytes = estimate.devices[device].hostBytes; bytes > 0)
+            fmt::print("Device {} keeps up to {} in host memory.\n", device, formatBytes(bytes));
     for (int device = 0; options.explainsMemory && device < count(estimate.devices); ++device)
         printPeak(evaluation, device);
 
@@ -153,6 +156,7 @@ Json estimateJson(const Evaluation& evaluation, const ReportOptions& options, co
             {"peak_basis", device.peakBasis()},
             {"capacity_bytes", device.spec.capacityBytes},
             {"reserve_bytes", device.spec.reserveBytes},
+            {"offloaded_bytes", device.hostBytes},
             {"measured_on", device.spec.measured ? Json(device.spec.measured->identity.toString()) : Json()}};
         json.update(toJson(device.peak));
         if (options.explainsMemory)

@@ -4,6 +4,7 @@
 #include "core/base/Text.h"
 #include "core/base/Units.h"
 #include "core/plan/PlanFile.h"
+#include "core/program/Schedules.h"
 #include "core/remote/Worker.h"
 
 namespace seamline {
@@ -28,11 +29,32 @@ void applyBatch(const PlanOptions& options, Plan& plan) {
             "--global-batch: fixes the samples per step instead of --microbatches. Give one of them.");
 }
 
-DeviceChoices chosenDevices(const PlanOptions& options, const Machine& machine) {
+void applySchedule(const PlanOptions& options, Plan& plan) {
+    const bool isFile = options.schedule.find_first_of("./") != std::string::npos;
+    if (!isFile) {
+        applyChoice("--schedule", options.schedule, plan.schedule);
+        if (plan.schedule == Schedule::Custom)
+            throw badInput("--schedule: for a custom schedule, name its CSV file.");
+        return;
+    }
+    plan.schedule = Schedule::Custom;
+    withContext("--schedule", [&] {
+        plan.customOrder = loadPassOrder(options.schedule);
+        withContext(options.schedule, [&] { makeTimetable(plan.customOrder); });
+    });
+    plan.microbatches = microbatchesIn(plan.customOrder);
+}
+
+DeviceChoices chosenDevices(const PlanOptions& options, Plan plan, const Machine& machine) {
     if (!options.devices.empty())
         return withContext("--devices", [&] { return parseDevices(options.devices, machine); });
-    return localDevices(machine, options.splits.empty() ? std::max(1, count(machine.gpus))
-                                                        : count(options.splits) + 1);
+    if (plan.schedule == Schedule::Custom)
+        return localDevices(machine, count(plan.customOrder));
+    if (options.splits.empty() && !options.stages)
+        return localDevices(machine, std::max(1, count(machine.gpus)));
+    plan.devices.resize(1);
+    const int stages = options.stages.value_or(count(options.splits) + 1);
+    return localDevices(machine, (stages + usualStages(plan) - 1) / usualStages(plan));
 }
 
 void applyHardware(const PlanOptions& options, const Catalogue& catalogue, DeviceChoices& devices) {
@@ -58,13 +80,14 @@ void planCommand(const PlanOptions& options) {
     Plan plan = study.defaultPlan();
     applyDimFlags(study, options.dims, plan);
     plan = withInference(plan, options.isInference);
-    applyChoice("--schedule", options.schedule, plan.schedule);
+    applySchedule(options, plan);
     applyChoice("--precision", options.precision, plan.precision);
     applyChoice("--optimizer", options.optimizer, plan.optimizer);
     applyChoice("--loss", options.loss, plan.loss);
     applyBatch(options, plan);
     plan.learningRate = options.learningRate.value_or(plan.learningRate);
-    plan.devices = chosenDevices(options, study.machine());
+    plan.clipNorm = options.clipNorm;
+    plan.devices = chosenDevices(options, plan, study.machine());
     applyHardware(options, study.machine().catalogue, plan.devices);
 
     const Places& places = withContext(options.loss.empty() ? options.model.reference : "--loss", [&] {
@@ -73,17 +96,19 @@ void planCommand(const PlanOptions& options) {
     plan.cuts = options.splits;
     withContext("--split", [&] { resolveMarkers(plan, places); });
     plan.checkpoints = options.checkpoints;
-    storeMarkers(withContext("--checkpoint", [&] { return resolveMarkers(plan, places); }), places, plan);
+    withContext("--checkpoint", [&] { resolveMarkers(plan, places); });
+    plan.offloads = options.offloads;
+    storeMarkers(withContext("--offload", [&] { return resolveMarkers(plan, places); }), places, plan);
     if (!options.dropsOwnCheckpoints && !plan.isInference)
         plan = study.withOwnCheckpoints(plan);
     if (options.splits.empty()) {
         const size_t balance = withContext("--balance", [&] {
             return choose(options.balance.empty() ? "flops" : options.balance, balanceNames(), "quantities");
         });
-        plan = withContext("--devices", [&] { return study.balanced(plan, static_cast<Balance>(balance)); });
-    } else if (plan.devices.size() != plan.cuts.size() + 1) {
-        throw badInput("--devices: names {}, and --split makes {}. Give one device for each stage.",
-                       counted(count(plan.devices), "device"), counted(count(plan.cuts) + 1, "stage"));
+        plan = withContext(options.stages ? "--stages" : "--devices", [&] {
+            return study.balanced(plan, static_cast<Balance>(balance),
+                                  options.stages.value_or(usualStages(plan)));
+        });
     }
 
     const Evaluation evaluation = study.evaluate(plan);
@@ -95,8 +120,11 @@ void planCommand(const PlanOptions& options) {
 
 void estimateCommand(const EstimateOptions& options) {
     OpenPlan open = openPlan(options.plan);
-    printEstimate(withContext(options.plan.file, [&] { return open.study.evaluate(open.plan); }),
-                  options.report);
+    const Evaluation evaluation =
+        withContext(options.plan.file, [&] { return open.study.evaluate(open.plan); });
+    if (!options.scheduleFile.empty())
+        savePassOrder(evaluation.program.passOrder(), options.scheduleFile);
+    printEstimate(evaluation, options.report);
 }
 
 } // namespace seamline

@@ -4,6 +4,7 @@
 #include "core/base/Units.h"
 #include "core/plan/PlanFile.h"
 #include "core/remote/Worker.h"
+#include "core/study/Runs.h"
 #include "core/study/Study.h"
 
 #include <nlohmann/json.hpp>
@@ -18,7 +19,11 @@ void printAsJson(const Measurement& measurement, const Estimate& estimate) {
                            {"peak_bytes", measurement.peakBytes[i]},
                            {"estimated_peak_bytes", estimate.devices[i].peak.total()}});
     printJson({{"losses", measurement.losses},
+               {"gradient_norms", measurement.gradientNorms},
+               {"loss_scales", measurement.lossScales},
                {"step_seconds", measurement.stepSeconds},
+               {"idle_fraction", measurement.idleFraction},
+               {"estimated_idle_fraction", estimate.idleFraction},
                {"estimated_step_seconds", estimate.stepSeconds},
                {"estimated_time_basis", estimate.work.basis()},
                {"verified", measurement.verification ? Json(measurement.verification->agrees) : Json()},
@@ -28,6 +33,8 @@ void printAsJson(const Measurement& measurement, const Estimate& estimate) {
 void printAsTable(const Measurement& measurement, const Estimate& estimate) {
     Table table({"", "Estimated", "Measured"}, 1);
     table.add({"Step time", formatSeconds(estimate.stepSeconds), formatSeconds(measurement.stepSeconds)});
+    table.add({"Idle", fmt::format("{:.0f} %", 100 * estimate.idleFraction),
+               fmt::format("{:.0f} %", 100 * measurement.idleFraction)});
     for (size_t i = 0; i < measurement.peakBytes.size(); ++i)
         table.add({fmt::format("Peak of device {} ({})", i, measurement.deviceNames[i]),
                    formatBytes(estimate.devices[i].peak.total()), formatBytes(measurement.peakBytes[i])});
@@ -35,6 +42,8 @@ void printAsTable(const Measurement& measurement, const Estimate& estimate) {
         table.add({"First loss", "", fmt::format("{:.6g}", measurement.losses.front())});
         table.add({"Last loss", "", fmt::format("{:.6g}", measurement.losses.back())});
     }
+    if (!measurement.gradientNorms.empty())
+        table.add({"Last gradient norm", "", fmt::format("{:.6g}", measurement.gradientNorms.back())});
     table.print();
     fmt::print("The estimated time comes {}.\n", estimate.timeSource());
     if (measurement.verification && measurement.verification->agrees)
@@ -54,6 +63,8 @@ void runCommand(const RunOptions& options) {
         printNotice(notice);
 
     RunRequest request = options.request;
+    if (!std::isfinite(request.lossScale) || request.lossScale <= 0)
+        throw badInput("--loss-scale: must be a number above 0.");
     request.modelFile = study.model().file;
     request.plan = options.devices.empty() ? rehearsal(plan, study.machine()) : withContext("--devices", [&] {
         return onLocalDevices(plan, options.devices, study.machine());
@@ -64,7 +75,7 @@ void runCommand(const RunOptions& options) {
     requireSafeOutputs(request, {options.plan.file, study.model().file});
 
     const Estimate estimate = study.evaluate(request.plan).estimate;
-    const Measurement measurement = runInWorker(request, printingObserver());
+    const Measurement measurement = runPlan(study, request, printingObserver());
     if (options.json)
         printAsJson(measurement, estimate);
     else

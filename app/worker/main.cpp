@@ -44,7 +44,10 @@ int main(int argc, char** argv) try {
     } else if (command == "run") {
         const RunRequest request = decodeRequest(readRequest());
         exitWithParent();
-        report(run(request, {.progress = report, .notice = report}));
+        Board board(count(request.plan.devices), boardDescriptor);
+        // The parent answers a failure by killing us, which also stops a device in the middle of a kernel.
+        const auto reportAtOnce = [](const std::exception_ptr& exception) { report(Failure::of(exception)); };
+        report(run(request, board, {.progress = report, .notice = report}, reportAtOnce));
     } else if (command == "measure") {
         const MeasureRequest request = decodeMeasureRequest(readRequest());
         exitWithParent();
@@ -59,10 +62,7 @@ int main(int argc, char** argv) try {
         return 2;
     }
     return 0;
-} catch (const Error& error) {
-    report(Failure{error.kind(), error.what()});
-    return 1;
-} catch (const std::exception& error) {
-    report(Failure{Error::Kind::Failed, error.what()});
+} catch (const std::exception&) {
+    report(Failure::of(std::current_exception()));
     return 1;
 }

@@ -179,7 +179,7 @@ private:
         const int64_t copies = hasBlockedWeightKernel(isDepthwise)
                                    ? y + (isImage ? 0 : x) + gathered + c.widenedBytes(m_weight)
                                    : unfoldedWeightBytes();
-        const bool hasWeights = c.needsGradient("weight") || c.needsGradient("bias");
+        const bool hasWeights = c.gradientBytes("weight") + c.gradientBytes("bias") > 0;
         c.backwardPeak(std::max(forInput, hasWeights ? dx + w + std::max(copies, m_weight.bytes()) : 0));
         const int64_t reordered = 2 * ((isImage ? 0 : x) + y);
         c.cost.forward.movedBytes += reordered;

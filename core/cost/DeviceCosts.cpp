@@ -29,6 +29,14 @@ DeviceCosts::OptimizerBytes DeviceCosts::optimizerBytes(ValueId parameter) const
     return {m_update.hasMaster(type) ? bytes : 0, m_update.moments() * bytes + counterBytes};
 }
 
+Duration DeviceCosts::moving(int64_t bytes) const {
+    return {secondsFor({.movedBytes = bytes}, false, m_device.rates)};
+}
+
+Duration DeviceCosts::hostCopy(int64_t bytes) const {
+    return kind() == DeviceKind::Cuda ? Duration{m_device.bus.secondsFor(bytes)} : moving(2 * bytes);
+}
+
 void DeviceCosts::estimate() {
     for (NodeId id = 0; id < count(m_graph.nodes); ++id) {
         const NodeCost& cost = m_table.node(id);
@@ -38,17 +46,13 @@ void DeviceCosts::estimate() {
                            cost.unsavedScratchBytes,
                            cost.backward.scratchBytes});
     }
-    const auto moving = [&](int64_t bytes) {
-        return Duration{secondsFor({.movedBytes = bytes}, false, m_device.rates)};
-    };
     for (const Value& value : m_graph.values) {
         const int64_t bytes = value.type.bytes();
         // The update reads the gradient, and reads and writes the weight and each moment. With a master it
         // first widens the gradient, and then narrows the weight.
         const int passes = 3 + 2 * m_update.moments() + (m_update.hasMaster(value.type) ? 3 : 0);
         m_values.push_back(
-            {moving(3 * bytes), moving(passes * m_update.stateBytes(value.type)),
-             kind() == DeviceKind::Cuda ? Duration{m_device.bus.secondsFor(bytes)} : moving(2 * bytes)});
+            {moving(3 * bytes), moving(passes * m_update.stateBytes(value.type)), hostCopy(bytes)});
     }
 }
 

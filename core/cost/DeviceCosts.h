@@ -33,6 +33,12 @@ public:
         int64_t forwardScratchBytes = 0;
         int64_t unsavedScratchBytes = 0;
         int64_t backwardScratchBytes = 0;
+
+        /// The scratch of a part of the backward pass, with what measuring has found beyond the whole pass's
+        /// rule.
+        int64_t withExcess(const NodeCost& cost, int64_t partBytes) const {
+            return partBytes + backwardScratchBytes - cost.backward.scratchBytes;
+        }
     };
 
     DeviceCosts(const Graph& graph, const CostTable& table, DeviceSpec device, UpdateMethod update);
@@ -49,6 +55,10 @@ public:
     Duration sum(ValueId value) const { return m_values[value].sum; }
     Duration update(ValueId value) const { return m_values[value].update; }
     Duration feed(ValueId value) const { return m_values[value].feed; }
+    /// Copying between the device and the host's memory.
+    Duration hostCopy(int64_t bytes) const;
+    /// One kernel that reads and writes so many bytes in all.
+    Duration moving(int64_t bytes) const;
 
     /// What the optimizer keeps for a parameter, as the device allocates it.
     struct OptimizerBytes {

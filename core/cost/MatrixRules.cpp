@@ -53,11 +53,34 @@ void countProduct(RuleContext& c, std::string_view left, std::string_view right)
     c.cost.backward.otherFlops += outer * c.in(left).elements();
 }
 
-/// A batch is multiplied one matrix at a time.
-int64_t matrixAccumulatorBytes(const RuleContext& c, const TensorType& result) {
+/// With instructions for bfloat16, each of oneDNN's threads sums a block of the result in float32, and packs
+/// a panel of the right operand and one of a transposed left operand.
+int64_t packingBytes(const RuleContext& c, int64_t rows, int64_t columns, int64_t depth, bool isTransposed) {
+    const double work = static_cast<double>(rows) * static_cast<double>(columns) * static_cast<double>(depth);
+    if (c.onCuda || c.out().dtype != DType::BFloat16 || !c.backend.hasBfloat16 || work <= 16 * 16 * 16)
+        return 0;
+    const int64_t blockRows = std::min<int64_t>(rows, 256);
+    const int64_t panelRows = 64 + (isTransposed ? blockRows : 0);
+    return c.backend.threads * (1024 + 4 * blockRows * std::min<int64_t>(columns, 64) +
+                                2 * panelRows * std::min<int64_t>(depth, isTransposed ? 1024 : 512));
+}
+
+/// The scratch of a product in which `depth` terms make each number of the result. A batch is multiplied one
+/// matrix at a time.
+int64_t matrixAccumulatorBytes(const RuleContext& c, const TensorType& result, int64_t depth,
+                               bool isTransposed = false) {
+    if (result.rank() < 2)
+        return 0;
     const int64_t groups =
         result.rank() == 2 && c.has("offs") ? std::max<int64_t>(c.in("offs").elements(), 1) : 1;
-    return result.rank() < 2 ? 0 : c.accumulatorBytes(result.size(-2) * result.size(-1) / groups);
+    const int64_t rows = result.size(-2) / groups;
+    return c.accumulatorBytes(result.size(-2) * result.size(-1) / groups) +
+           packingBytes(c, rows, result.size(-1), depth, isTransposed);
+}
+
+TensorType asMatrix(const TensorType& type) {
+    return type.rank() < 2 ? TensorType::contiguous(type.dtype, {1, type.elements()})
+                           : folded(type.contiguous()).value_or(type);
 }
 
 /// What accumulators add to the peak of two gradients, of which the first stays while the second is computed.
@@ -72,9 +95,12 @@ Rule product(std::string_view left, std::string_view right, std::string_view bia
         saveForEachOther(c, left, right);
         c.addTemporary(c.cost.forward, blasCopyBytes(c, c.in(left)) + blasCopyBytes(c, c.in(right)));
         c.addTemporary(c.cost.backward, blasCopyBytes(c, c.gradient()));
-        c.addTemporary(c.cost.forward, matrixAccumulatorBytes(c, c.out()));
+        c.addTemporary(c.cost.forward, matrixAccumulatorBytes(c, c.out(), c.in(left).size(-1)));
         const auto accumulator = [&](std::string_view operand) {
-            return c.needsGradient(operand) ? matrixAccumulatorBytes(c, c.in(operand)) : 0;
+            const int64_t depth = c.out().rank() < 2 ? 1 : c.out().size(operand == left ? -1 : -2);
+            return c.gradientBytes(operand) > 0
+                       ? matrixAccumulatorBytes(c, c.in(operand), depth, operand == right)
+                       : 0;
         };
         const auto [first, second] = c.has(bias) ? std::pair(left, right) : std::pair(right, left);
         c.addTemporary(c.cost.backward,
@@ -111,24 +137,28 @@ void rowsTimesMatrix(RuleContext& c, std::string_view rows, std::string_view mat
             : 0;
     if (isBatch)
         c.addTemporary(c.cost.forward, repeated + (usesOneDnn || input.rank() > 3 ? input.bytes() : 0) +
-                                           matrixAccumulatorBytes(c, c.out()));
+                                           matrixAccumulatorBytes(c, c.out(), input.size(-1)));
     else
-        c.addTemporary(c.cost.forward,
-                       (flat ? blasCopyBytes(c, *flat) : 0) + c.accumulatorBytes(c.out().elements()));
+        c.addTemporary(c.cost.forward, (flat ? blasCopyBytes(c, *flat) : 0) +
+                                           matrixAccumulatorBytes(c, asMatrix(c.out()), input.size(-1)));
 
     c.layGradient(rows, input.contiguous(), input.rank() != 2);
     const std::optional<TensorType> flatGradient = folded(gradient);
     // With a bias it is `addmm`, whose derivative starts with the rows.
     const auto [first, second] = c.has("bias") && flat ? std::pair(rows, matrix) : std::pair(matrix, rows);
     const auto accumulator = [&](std::string_view operand) {
-        return c.needsGradient(operand) ? c.accumulatorBytes(c.in(operand).elements()) : 0;
+        const int64_t depth = asMatrix(c.out()).size(operand == rows ? 1 : 0);
+        return c.gradientBytes(operand) > 0
+                   ? matrixAccumulatorBytes(c, asMatrix(c.in(operand)), depth, operand == matrix)
+                   : 0;
     };
     const int64_t results =
         c.gradientBytes(rows) + c.gradientBytes(matrix) + c.gradientBytes("bias") +
         (isBatch ? repeated
                  : accumulatorExcess(accumulator(first), c.gradientBytes(second), accumulator(second)));
     c.backwardPeak(flatGradient ? blasCopyBytes(c, *flatGradient) + results
-                                : peakOf({gradient.bytes(), -gradient.compactBytes(), results}));
+                                : peakOf({gradient.bytes(), c.isPartOfBackward ? 0 : -gradient.compactBytes(),
+                                          results}));
 }
 
 void linear(RuleContext& c) {
@@ -168,7 +198,7 @@ void batchedProduct(RuleContext& c) {
         gradients += c.needsGradient(name) ? operand.bytes() : 0;
         c.layGradient(name, c.in(name).contiguous(), true);
     }
-    c.forwardPeak(copies + c.out().bytes() + matrixAccumulatorBytes(c, c.out()));
+    c.forwardPeak(copies + c.out().bytes() + matrixAccumulatorBytes(c, c.out(), c.in("self").size(-1)));
     const TensorType gradient = c.gradient();
     const int64_t copy = batchCopyBytes(gradient);
     c.backwardPeak(

@@ -2,6 +2,7 @@
 
 #include "core/cost/Rule.h"
 #include "core/graph/Operators.h"
+#include "core/graph/WeightOperands.h"
 
 #include <algorithm>
 
@@ -60,6 +61,30 @@ NodeCost defaultCost(const Graph& graph, NodeId id) {
     return cost;
 }
 
+SplitCost splitCostOf(const Graph& graph, NodeId id, const Backend& backend, const Sizes& gradientStrides,
+                      const Rule& rule) {
+    const std::vector<WeightOperand> weights = weightOperands(graph, id);
+    if (weights.empty())
+        return {};
+    SplitCost split{.weightShare = 1};
+    for (const bool isWeightPart : {false, true}) {
+        NodeCost part = defaultCost(graph, id);
+        std::erase_if(part.gradients, [&](const InputGradient& gradient) {
+            return hasOperand(weights, gradient.input) != isWeightPart;
+        });
+        if (part.gradients.empty())
+            continue;
+        part.gradientStrides = gradientStrides;
+        RuleContext context(graph, id, backend, part);
+        context.isPartOfBackward = true;
+        rule(context);
+        (isWeightPart ? split.weightScratchBytes : split.inputScratchBytes) = part.backward.scratchBytes;
+        // Each side of a product takes as many FLOPs.
+        split.weightShare = isWeightPart ? split.weightShare : 0.5;
+    }
+    return split;
+}
+
 NodeCost costOf(const Graph& graph, NodeId id, const Backend& backend, const Sizes& gradientStrides) {
     const Node& node = graph.nodes[id];
     const auto isKnown = [&](ValueId value) { return graph.type(value).isKnown(); };
@@ -86,6 +111,8 @@ NodeCost costOf(const Graph& graph, NodeId id, const Backend& backend, const Siz
     cost.unsavedScratchBytes = context.unsavedScratchBytes.value_or(
         checkedSum(cost.forward.scratchBytes, cost.savedPrivateBytes - context.preservedBytes));
 
+    if (rule)
+        cost.split = splitCostOf(graph, id, backend, gradientStrides, *rule);
     const bool onlyHandsOn =
         cost.backward.scratchBytes == 0 && std::ranges::all_of(cost.gradients, &InputGradient::isShared);
     if (!node.runsBackward || !node.gradEnabled || onlyHandsOn)

@@ -24,12 +24,20 @@ struct InputGradient {
     Sizes strides;
 };
 
+/// A backward pass in two parts, the second of which computes the gradients of the node's weightOperands().
+struct SplitCost {
+    double weightShare = 0; ///< Of the time.
+    int64_t inputScratchBytes = 0;
+    int64_t weightScratchBytes = 0;
+};
+
 /// What one node costs for one micro-batch, on one backend.
 struct NodeCost {
     /// False for an operator without a rule, or sizes that depend on the data. The counts are then zero.
     bool isKnown = true;
     PassCost forward;
     PassCost backward;
+    SplitCost split;
     /// Inputs and outputs that autograd keeps. Each keeps its whole storage alive.
     std::vector<ValueId> savedValues;
     /// What it keeps beyond those: masks, statistics, copies.

@@ -41,6 +41,13 @@ TensorType RuleContext::gradient() const {
     return node.outputs.empty() ? out() : out().withStrides(cost.gradientStrides);
 }
 
+int64_t RuleContext::gradientBytes(std::string_view argument) const {
+    const bool isComputed =
+        isPartOfBackward ? std::ranges::count(cost.gradients, valueOf(argument), &InputGradient::input) > 0
+                         : needsGradient(argument);
+    return isComputed ? in(argument).bytes() : 0;
+}
+
 bool RuleContext::recordsGradient() const {
     return node.gradEnabled && std::ranges::any_of(node.outputs, [&](ValueId value) {
                return graph.values[value].needsGradientAt(m_id + 1);

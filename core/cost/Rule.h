@@ -32,6 +32,8 @@ public:
     std::optional<int64_t> unsavedScratchBytes;
     /// The part of the saved bytes that only autograd allocates: copies of what the node overwrites.
     int64_t preservedBytes = 0;
+    /// The backward pass computes only the gradients in `cost`, and cannot free the one that it is given.
+    bool isPartOfBackward = false;
 
     bool has(std::string_view argument) const { return valueOf(argument) != none; }
     /// Throws UnexpectedOverload unless the argument is a tensor.
@@ -43,10 +45,8 @@ public:
     bool needsGradient(std::string_view argument = {}) const;
     bool needsGradient(ValueId value) const { return graph.values[value].needsGradientAt(m_id); }
     bool recordsGradient() const;
-    /// The argument's bytes if it needs a gradient, and else zero.
-    int64_t gradientBytes(std::string_view argument = {}) const {
-        return needsGradient(argument) ? in(argument).bytes() : 0;
-    }
+    /// The argument's bytes if the backward pass computes its gradient, and else zero.
+    int64_t gradientBytes(std::string_view argument = {}) const;
     /// The tensors in a list argument, without those that are None.
     std::vector<ValueId> list(std::string_view argument) const;
     /// One entry of a list of integers, in which a single entry stands for all.

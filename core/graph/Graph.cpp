@@ -46,6 +46,15 @@ SymbolValues Graph::symbolValues() const {
     return symbols;
 }
 
+NodeRange Graph::withInserted(NodeId node) const {
+    NodeRange range{node, node + 1};
+    while (range.begin > 0 && nodes[range.begin - 1].isInserted)
+        --range.begin;
+    while (nodes[range.end - 1].isInserted)
+        ++range.end;
+    return range;
+}
+
 std::string Graph::describe(NodeId node) const {
     const Node& n = nodes[node];
     std::string text = fmt::format("'{}' ({}", n.name, n.op);

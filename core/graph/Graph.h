@@ -65,6 +65,8 @@ struct Node {
     bool gradEnabled = true;
     /// A `copy_` that gives a buffer new contents and leaves the old ones to the nodes that saved them.
     bool replacesBuffer = false;
+    /// A rewrite has added it for the next node that is not, whose place it shares. Plans never name it.
+    bool isInserted = false;
     /// For `cond`: what runs if `pred` holds, and if not. Their inputs are the tensors in `operands`.
     std::vector<Graph> branches;
 
@@ -197,6 +199,12 @@ struct Graph {
     /// The current value of each dynamic size, by symbol.
     SymbolValues symbolValues() const;
     NodeRange allNodes() const { return {0, count(nodes)}; }
+    /// A node of the model's own, with those that were inserted for it. `node` is any of them.
+    NodeRange withInserted(NodeId node) const;
+    /// The same for both ends of a range, which a plan can then name.
+    NodeRange withInserted(NodeRange range) const {
+        return {withInserted(range.begin).begin, withInserted(range.end - 1).end};
+    }
     const TensorType& type(ValueId value) const { return values[value].type; }
     const Storage& storageOf(ValueId value) const { return storages[values[value].storage]; }
     /// The role of the memory behind a value: a transposed weight is still a parameter.

@@ -64,7 +64,7 @@ NodeRange Places::place(std::string_view text) const {
         const auto found = m_nodesByName.find(text.substr(1));
         if (found == m_nodesByName.end())
             throw badInput("the model has no node '{}'. `seamline inspect --nodes` lists them.", text);
-        return {found->second, found->second + 1};
+        return m_graph.withInserted(found->second);
     }
     const size_t at = text.find('@');
     const std::vector<CallId>& calls = callsOf(text.substr(0, at));
@@ -112,7 +112,7 @@ std::string Places::largestAround(NodeId node, NodeRange within) const {
     for (CallId id = m_graph.nodes[node].call; id > 0; id = m_graph.calls[id].parent)
         if (within.contains(m_graph.calls[id].nodes) && !m_graph.calls[id].className.empty())
             best = id;
-    return best == none ? "%" + m_graph.nodes[node].name : nameOfCall(best);
+    return best == none ? "%" + m_graph.nodes[m_graph.withInserted(node).end - 1].name : nameOfCall(best);
 }
 
 std::string Places::first(NodeRange within) const {

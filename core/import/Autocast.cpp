@@ -1,76 +1,14 @@
 #include "core/import/Autocast.h"
 
+#include "core/graph/OperatorTypes.h"
+
 #include <algorithm>
-#include <unordered_set>
 
 namespace seamline {
 namespace {
 
-using Names = std::unordered_set<std::string_view>;
-
-bool runsNarrow(const Node& node) {
-    static const Names names = {"_convolution",
-                                "addbmm",
-                                "addmm",
-                                "addmv",
-                                "addr",
-                                "baddbmm",
-                                "bmm",
-                                "conv1d",
-                                "conv2d",
-                                "conv3d",
-                                "conv_transpose1d",
-                                "conv_transpose2d",
-                                "conv_transpose3d",
-                                "convolution",
-                                "einsum",
-                                "gru_cell",
-                                "linalg_vecdot",
-                                "linear",
-                                "lstm",
-                                "lstm_cell",
-                                "matmul",
-                                "mm",
-                                "mv",
-                                "prelu",
-                                "scaled_dot_product_attention"};
-    return names.contains(node.baseName());
-}
-
-bool runsWide(const Node& node, std::string_view device) {
-    static const Names onCuda = {
-        "cumprod", "cumsum",  "exp",         "expm1",     "group_norm", "layer_norm", "linalg_vector_norm",
-        "log",     "log1p",   "log_softmax", "logsumexp", "pow",        "prod",       "reciprocal",
-        "rsqrt",   "softmax", "softplus",    "sum"};
-    const std::string_view name = node.baseName();
-    return name.find("loss") != std::string_view::npos || name.starts_with("binary_cross_entropy") ||
-           (device == "cuda" && onCuda.contains(name));
-}
-
-/// Whether the result takes the widest type of the inputs, with no cast needed.
-bool promotes(const Node& node) {
-    static const Names names = {"add", "cat", "div", "maximum", "minimum", "mul", "stack", "sub", "where"};
-    return names.contains(node.baseName());
-}
-
 bool choosesOwnType(const Node& node) {
     return node.find<DType>("dtype") || node.baseName() == "to" || node.baseName() == "type_as";
-}
-
-bool isHalf(DType dtype) {
-    return dtype == DType::Float16 || dtype == DType::BFloat16;
-}
-
-template <typename Owner>
-void forEachInput(Owner& node, const auto& visit) {
-    for (auto& argument : node.arguments) {
-        if (auto* one = std::get_if<Argument::Tensor>(&argument.value))
-            visit(one->value);
-        else if (auto* list = std::get_if<Argument::Tensors>(&argument.value))
-            for (auto& value : list->values)
-                if (value != none)
-                    visit(value);
-    }
 }
 
 } // namespace
@@ -89,9 +27,10 @@ void Autocaster::correctResult(const Node& node, const std::optional<Block>& blo
     const ValueId model = node.baseName() == "type_as" ? node.tensor("other") : node.firstTensor();
 
     std::optional<DType> dtype;
-    if (block && runsNarrow(node))
+    if (block && autocastsNarrow(node))
         dtype = block->dtype;
-    else if (!readsCorrected || node.find<DType>("dtype") || (block && runsWide(node, block->device)))
+    else if (!readsCorrected || node.find<DType>("dtype") ||
+             (block && autocastsWide(node, block->device == "cuda")))
         return;
     else if (promotes(node) && !readsWide)
         dtype = m_graph.type(*m_corrected.rbegin()).dtype;
@@ -115,9 +54,9 @@ std::vector<Node> Autocaster::convert(Node& node, const std::optional<Block>& bl
     const DType result = m_graph.type(node.outputs.front()).dtype;
     const bool isWidened = result == DType::Float32 && !promotes(node) && !choosesOwnType(node) &&
                            !node.baseName().ends_with('_') &&
-                           (runsWide(node, block->device) ||
+                           (autocastsWide(node, block->device == "cuda") ||
                             (node.firstTensor() != none && isHalf(m_graph.type(node.firstTensor()).dtype)));
-    if (isWidened || (isHalf(result) && runsNarrow(node)))
+    if (isWidened || (isHalf(result) && autocastsNarrow(node)))
         forEachInput(node, [&](ValueId& input) { cast(input, node, casts); });
     return casts;
 }

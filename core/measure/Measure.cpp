@@ -175,15 +175,18 @@ LinkSpec measureLink(const DeviceChoice& from, const DeviceChoice& to) {
             Clock::time_point end;
             ends.run([&](int index) {
                 if (index == 0) {
-                    receiver->use([&] { mailbox.post({}, {bytes}); });
-                    mailbox.take({}, ends.failed());
+                    receiver->use([&] {
+                        mailbox.post({}, {bytes});
+                        mailbox.take({}, ends.failed());
+                    });
                     end = Clock::now();
                     return;
                 }
                 // The receiver falls asleep, and has to be woken as in a run.
                 std::this_thread::sleep_for(std::chrono::milliseconds(2));
                 start = Clock::now();
-                sender->use([&] { mailbox.send({}, {tensor}, ends.failed()); });
+                sender->use(
+                    [&] { mailbox.deliver({}, mailbox.reserve({}, ends.failed()), {tensor}, *sender); });
             });
             return std::chrono::duration<double>(end - start).count();
         });
@@ -197,7 +200,10 @@ LinkSpec measureLink(const DeviceChoice& from, const DeviceChoice& to) {
 /// The ordered pairs of devices that exchange messages.
 std::set<std::pair<int, int>> linksOf(const Program& program) {
     std::set<std::pair<int, int>> pairs;
-    const auto connect = [&](int a, int b) { pairs.insert({{a, b}, {b, a}}); };
+    const auto connect = [&](int a, int b) {
+        if (a != b)
+            pairs.insert({{a, b}, {b, a}});
+    };
     for (size_t stage = 1; stage < program.stages.size(); ++stage)
         connect(program.stages[stage - 1].device, program.stages[stage].device);
     for (const SharedParameter& shared : program.sharedParameters)

@@ -27,7 +27,8 @@ public:
         const TensorType type = setting.evaluation.graph().type(work.id).contiguous();
         m_tensor = sampleTensor(type, m_kind == Work::Kind::Feed ? c10::kCPU : m_device.location());
         if (m_kind == Work::Kind::Update) {
-            m_updater.add(m_tensor.requires_grad_(), true);
+            m_updater.add(work.id, m_tensor.requires_grad_());
+            m_updater.prepare(work.id, m_tensor);
             m_tensor.mutable_grad() = sampleTensor(type, m_device.location());
         } else if (m_kind == Work::Kind::Sum) {
             m_term = sampleTensor(type, m_device.location());
@@ -42,7 +43,7 @@ public:
             else if (m_kind == Work::Kind::Sum)
                 m_tensor.add_(term);
             else
-                compactCopy(m_tensor, m_device.location());
+                m_device.upload(m_tensor);
         });
     }
 

@@ -10,6 +10,16 @@ void sortRegions(std::vector<NodeRange>& regions) {
     regions.erase(std::ranges::unique(regions).begin(), regions.end());
 }
 
+std::vector<NodeRange> resolveRanges(const std::vector<std::string>& texts, std::string_view noun,
+                                     const Places& places) {
+    std::vector<NodeRange> ranges;
+    for (const std::string& text : texts)
+        withContext(fmt::format("the {} '{}'", noun, text),
+                    [&] { std::ranges::copy(places.ranges(text), std::back_inserter(ranges)); });
+    sortRegions(ranges);
+    return ranges;
+}
+
 } // namespace
 
 int Markers::stageOf(NodeId node) const {
@@ -26,6 +36,10 @@ bool Markers::hasRegion(NodeRange range) const {
 
 bool Markers::isCheckpointed(NodeRange range) const {
     return std::ranges::any_of(regions, [&](NodeRange region) { return region.contains(range); });
+}
+
+bool Markers::hasOffload(NodeRange range) const {
+    return std::ranges::find(offloads, range) != offloads.end();
 }
 
 int Markers::depthOf(NodeRange region) const {
@@ -51,6 +65,12 @@ void Markers::addRegion(NodeRange region) {
     sortRegions(regions);
 }
 
+void Markers::addOffload(NodeRange range) {
+    std::erase_if(offloads, [&](NodeRange other) { return other.overlaps(range); });
+    offloads.push_back(range);
+    sortRegions(offloads);
+}
+
 Markers resolveMarkers(const Plan& plan, const Places& places) {
     Markers markers;
     for (const std::string& cut : plan.cuts) {
@@ -65,11 +85,13 @@ Markers resolveMarkers(const Plan& plan, const Places& places) {
             markers.addCut(position);
         });
     }
-    for (const std::string& checkpoint : plan.checkpoints)
-        withContext(fmt::format("the checkpoint '{}'", checkpoint), [&] {
-            std::ranges::copy(places.ranges(checkpoint), std::back_inserter(markers.regions));
-        });
-    sortRegions(markers.regions);
+    markers.regions = resolveRanges(plan.checkpoints, "checkpoint", places);
+    markers.offloads = resolveRanges(plan.offloads, "offload", places);
+    if (const auto first = std::ranges::adjacent_find(markers.offloads,
+                                                      [](NodeRange a, NodeRange b) { return a.overlaps(b); });
+        first != markers.offloads.end())
+        throw badInput("the offloads '{}' and '{}' overlap. Keep them apart.", places.nameOfRange(first[0]),
+                       places.nameOfRange(first[1]));
 
     constexpr size_t deepestNesting = 8; // Each level recomputes once more.
     std::vector<NodeRange> open;
@@ -91,10 +113,13 @@ Markers resolveMarkers(const Plan& plan, const Places& places) {
 void storeMarkers(const Markers& markers, const Places& places, Plan& plan) {
     plan.cuts.clear();
     plan.checkpoints.clear();
+    plan.offloads.clear();
     for (const NodeId cut : markers.cuts)
         plan.cuts.push_back(places.nameOfCut(cut));
     for (const NodeRange region : markers.regions)
         plan.checkpoints.push_back(places.nameOfRange(region));
+    for (const NodeRange range : markers.offloads)
+        plan.offloads.push_back(places.nameOfRange(range));
 }
 
 } // namespace seamline

@@ -5,28 +5,32 @@
 
 namespace seamline {
 
-/// A plan's cuts and checkpoint regions as node positions, which is the form that gestures edit.
+/// A plan's cuts and regions as node positions, which is the form that gestures edit.
 struct Markers {
-    std::vector<NodeId> cuts;       ///< Ascending. Each is the first node of a stage.
-    std::vector<NodeRange> regions; ///< By start, outer ones first.
+    std::vector<NodeId> cuts;        ///< Ascending. Each is the first node of a stage.
+    std::vector<NodeRange> regions;  ///< The checkpoints, by start and outer ones first.
+    std::vector<NodeRange> offloads; ///< By start.
 
     int stageOf(NodeId node) const;
     bool hasCut(NodeId position) const;
     bool hasRegion(NodeRange range) const;
     bool isCheckpointed(NodeRange range) const;
+    bool hasOffload(NodeRange range) const;
     /// How many regions enclose this one.
     int depthOf(NodeRange region) const;
 
     void addCut(NodeId position);
     /// Adds a region. Those that it partly overlaps give way, and those inside it stay nested.
     void addRegion(NodeRange region);
+    /// Adds an offload, in place of those that it overlaps.
+    void addOffload(NodeRange range);
 
     bool operator==(const Markers&) const = default;
 };
 
 /// Throws if a place is unknown, a stage would be empty or two regions partly overlap.
 Markers resolveMarkers(const Plan& plan, const Places& places);
-/// Sets the plan's cuts and checkpoints, under their canonical names.
+/// Sets the plan's cuts, checkpoints and offloads, under their canonical names.
 void storeMarkers(const Markers& markers, const Places& places, Plan& plan);
 
 } // namespace seamline

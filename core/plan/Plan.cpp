@@ -16,9 +16,10 @@ template <typename Enum>
 const Vocabulary& vocabulary() {
     static const Vocabulary words = []() -> Vocabulary {
         if constexpr (std::is_same_v<Enum, Schedule>)
-            return {"schedules", {"gpipe", "1f1b"}};
+            return {"schedules",
+                    {"gpipe", "1f1b", "zb-h1", "interleaved", "looped-bfs", "zbv", "dualpipev", "custom"}};
         else if constexpr (std::is_same_v<Enum, Precision>)
-            return {"precisions", {"fp32", "bf16", "bf16-mixed", "fp16-mixed"}};
+            return {"precisions", {"fp32", "bf16", "bf16-mixed", "fp16-mixed", "bf16-autocast"}};
         else if constexpr (std::is_same_v<Enum, Optimizer>)
             return {"optimizers", {"sgd", "adamw"}};
         else

@@ -2,12 +2,22 @@
 
 #include "core/device/Machine.h"
 #include "core/graph/Formula.h"
+#include "core/plan/Passes.h"
 #include "core/plan/TraceOptions.h"
 
 namespace seamline {
 
-enum class Schedule : uint8_t { GPipe, OneForwardOneBackward };
-enum class Precision : uint8_t { Fp32, Bf16, Bf16Mixed, Fp16Mixed };
+enum class Schedule : uint8_t {
+    GPipe,
+    OneForwardOneBackward,
+    ZeroBubbleH1,
+    Interleaved,
+    LoopedBfs,
+    ZeroBubbleV,
+    DualPipeV,
+    Custom
+};
+enum class Precision : uint8_t { Fp32, Bf16, Bf16Mixed, Fp16Mixed, Bf16Autocast };
 enum class Optimizer : uint8_t { Sgd, AdamW };
 enum class Loss : uint8_t { Output, CrossEntropy, CausalLm, Mse };
 
@@ -36,19 +46,24 @@ struct Plan {
 
     std::vector<std::string> cuts;        ///< Places. Each starts a stage.
     std::vector<std::string> checkpoints; ///< Ranges. They may nest, and may span a cut.
-    DeviceChoices devices;                ///< One per stage.
+    /// Ranges whose saved tensors wait in host memory. They do not overlap each other.
+    std::vector<std::string> offloads;
 
+    DeviceChoices devices;
     Schedule schedule = Schedule::OneForwardOneBackward;
+    PassOrder customOrder; ///< For a custom schedule.
     int microbatches = 8;
     /// Samples per step. When set, the number of micro-batches follows from it.
     std::optional<int64_t> globalBatch;
     Precision precision = Precision::Fp32;
     Optimizer optimizer = Optimizer::AdamW;
     double learningRate = 1e-3;
+    std::optional<double> clipNorm; ///< The most that the norm of all gradients may be.
     Loss loss = Loss::Mse;
-    /// Forward passes only, in evaluation mode. The schedule, optimizer and loss then play no part.
+    /// Forward passes only, in evaluation mode. The optimizer and the loss then play no part.
     bool isInference = false;
 
+    bool scalesLoss() const { return precision == Precision::Fp16Mixed && !isInference; }
     bool operator==(const Plan&) const = default;
 };
 

@@ -15,7 +15,7 @@ constexpr size_t largestPlanBytes = size_t{64} << 20;
 
 DeviceChoices readDevices(const Json& list) {
     if (!list.is_array() || list.empty())
-        throw badInput("'devices' must be a list with one device for each stage.");
+        throw badInput("'devices' must be a list of at least one device.");
     DeviceChoices devices;
     for (const Json& entry : list)
         devices.push_back(deviceFromJson(entry));
@@ -85,6 +85,12 @@ std::string planToText(const Plan& plan, const Path& folder) {
     };
     if (plan.trace != TraceOptions())
         json["model"]["trace"] = toJson(plan.trace);
+    if (!plan.offloads.empty())
+        json["offloads"] = plan.offloads;
+    if (plan.schedule == Schedule::Custom)
+        json["passes"] = formatPassOrder(plan.customOrder);
+    if (plan.clipNorm)
+        json["clip_norm"] = *plan.clipNorm;
     if (plan.isInference)
         json["inference"] = true;
     if (plan.globalBatch)
@@ -106,7 +112,7 @@ Plan planFromText(std::string_view text, const Path& folder) {
     const ObjectReader reader(json, "the plan",
                               {"format", "version", "model", "dims", "cuts", "checkpoints", "devices",
                                "schedule", "microbatches", "global_batch", "precision", "optimizer",
-                               "learning_rate", "loss", "inference"});
+                               "learning_rate", "loss", "inference", "offloads", "passes", "clip_norm"});
     reader.positive("version");
 
     Plan plan;
@@ -127,8 +133,13 @@ Plan planFromText(std::string_view text, const Path& folder) {
     }
     plan.cuts = reader.texts("cuts");
     plan.checkpoints = reader.texts("checkpoints");
+    plan.offloads = reader.texts("offloads");
     plan.devices = readDevices(reader.at("devices"));
     plan.schedule = parseChoice<Schedule>(reader.text("schedule"));
+    if (reader.has("passes") != (plan.schedule == Schedule::Custom))
+        throw badInput("'passes' belongs with the schedule 'custom', and with no other.");
+    if (reader.has("passes"))
+        plan.customOrder = withContext("'passes'", [&] { return parsePassOrder(reader.texts("passes")); });
     if (reader.has("global_batch") && reader.has("microbatches"))
         throw badInput("it has both 'microbatches' and 'global_batch'. Keep one of them.");
     if (reader.has("global_batch"))
@@ -139,6 +150,8 @@ Plan planFromText(std::string_view text, const Path& folder) {
     plan.precision = parseChoice<Precision>(reader.text("precision"));
     plan.optimizer = parseChoice<Optimizer>(reader.text("optimizer"));
     plan.learningRate = reader.get<double>("learning_rate", "a number");
+    if (reader.has("clip_norm"))
+        plan.clipNorm = reader.get<double>("clip_norm", "a number");
     plan.loss = parseChoice<Loss>(reader.text("loss"));
     plan.isInference = reader.has("inference") && reader.get<bool>("inference", "true or false");
     return plan;

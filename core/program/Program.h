@@ -2,6 +2,7 @@
 
 #include "core/graph/Graph.h"
 #include "core/plan/Markers.h"
+#include "core/program/Timetable.h"
 
 #include <span>
 
@@ -13,6 +14,8 @@ struct Step {
     /// Set when the node ran before, and this step only derives its view again from the current contents
     /// of the storage. Replaying an in-place node just passes its first argument on.
     bool isReplay = false;
+    /// A split backward pass leaves the gradients of the node's weightOperands() to its second part.
+    bool defersWeights = false;
     // A range of its block's `frees`.
     int firstFree = 0;
     int freeCount = 0;
@@ -33,6 +36,9 @@ struct Block {
     std::vector<ValueId> snapshots;
 
     std::vector<ValueId> frees; ///< Those of all its steps, in one allocation.
+    /// For a stage's own blocks: what it keeps waits in host memory. It leaves the device when the next such
+    /// block ends, and starts back when the backward pass of the next such block, or of the stage, begins.
+    bool isOffloaded = false;
 
     bool isCheckpoint() const { return !children.empty(); }
     std::span<const ValueId> freedBy(const Step& step) const {
@@ -40,42 +46,13 @@ struct Block {
     }
 };
 
-struct Stage {
-    int device = 0;
+struct Stage : Timetable::Place {
     NodeRange nodes;
     std::vector<Block> blocks;
     std::vector<ValueId> feeds;    ///< Inputs of the model that it takes from the batch.
     std::vector<ValueId> received; ///< From the previous stage, with those that it only relays.
     std::vector<ValueId> sent;     ///< To the next stage. For the last, the graph's outputs.
     std::vector<ValueId> state;    ///< The parameters, buffers and constants that it reads.
-};
-
-/// A message needs a buffer, which its receiver posts. A send waits for that, and a receive for the message.
-struct Action {
-    enum class Kind : uint8_t {
-        PostActivations,
-        ReceiveActivations,
-        Forward,
-        SendActivations,
-        PostGradients,
-        ReceiveGradients,
-        Backward,
-        SendGradients,
-        SumSharedGradients,
-        OptimizerStep,
-    };
-
-    Kind kind = Kind::Forward;
-    int stage = none;
-    int microbatch = none;
-
-    bool isBackward() const { return kind >= Kind::PostGradients; }
-    /// The action that takes the message of this post, send or receive.
-    Action receive() const {
-        const int step = kind == Kind::SendActivations ? 1 : kind == Kind::SendGradients ? -1 : 0;
-        return {isBackward() ? Kind::ReceiveGradients : Kind::ReceiveActivations, stage + step, microbatch};
-    }
-    auto operator<=>(const Action&) const = default;
 };
 
 /// A trainable parameter with a copy on several devices, which sum their gradients before each update.
@@ -97,10 +74,12 @@ struct Program {
     std::vector<SharedParameter> sharedParameters;
     int microbatches = 1;
     bool trains = true;
+
+    PassOrder passOrder() const;
 };
 
-/// With a schedule, `graph` must end in its loss. Without one the program is for inference, and has no
-/// checkpoints. Throws if a cut separates uses of a buffer that the model updates.
-Program lower(const Graph& graph, const Markers& markers, std::optional<Schedule> schedule, int microbatches);
+/// For training, `graph` must end in its loss. Inference has no checkpoints or offloads. Throws if a cut
+/// separates uses of a buffer that the model updates.
+Program lower(const Graph& graph, const Markers& markers, const Timetable& timetable, bool needsNorm = false);
 
 } // namespace seamline

@@ -1,5 +1,7 @@
 #include "core/program/Stages.h"
 
+#include "core/graph/WeightOperands.h"
+
 #include <algorithm>
 #include <ranges>
 #include <span>
@@ -20,11 +22,16 @@ public:
 
     /// Takes from the front of `regions` those that start within `range`.
     std::vector<Block> build(NodeRange range, std::span<const NodeRange>& regions,
-                             std::vector<ValueId>& state) {
+                             std::vector<ValueId>& state, std::span<const NodeRange> offloads = {}) {
         std::vector<Block> blocks;
         for (NodeId at = range.begin; at < range.end; at = blocks.back().nodes.end) {
-            const NodeId next = regions.empty() ? range.end : std::min(regions.front().begin, range.end);
+            NodeId next = regions.empty() ? range.end : std::min(regions.front().begin, range.end);
+            const auto offload = std::ranges::upper_bound(offloads, at, {}, &NodeRange::end);
+            const bool isOffloaded = offload != offloads.end() && offload->contains(at);
+            if (offload != offloads.end())
+                next = std::min(next, isOffloaded ? offload->end : offload->begin);
             blocks.push_back(at < next ? plain({at, next}, state) : checkpoint(regions, state));
+            blocks.back().isOffloaded = isOffloaded;
         }
         return blocks;
     }
@@ -197,7 +204,7 @@ std::vector<Stage> buildStages(const Graph& graph, const Markers& markers) {
                        index == markers.cuts.size() ? count(graph.nodes) : markers.cuts[index]};
         const std::vector<NodeRange> regions = clipped(markers.regions, stage.nodes);
         std::span<const NodeRange> remaining = regions;
-        stage.blocks = builder.build(stage.nodes, remaining, stage.state);
+        stage.blocks = builder.build(stage.nodes, remaining, stage.state, markers.offloads);
         makeSet(stage.state);
     }
     Liveness liveness(graph);
@@ -205,6 +212,19 @@ std::vector<Stage> buildStages(const Graph& graph, const Markers& markers) {
         liveness.visit(stage);
 
     return stages;
+}
+
+void markDeferredWeights(const Graph& graph, std::vector<Block>& blocks) {
+    for (Block& block : blocks) {
+        markDeferredWeights(graph, block.children);
+        for (Step& step : block.steps) {
+            const std::vector<WeightOperand> weights = weightOperands(graph, step.node);
+            step.defersWeights =
+                !weights.empty() && std::ranges::all_of(weights, [&](const WeightOperand& weight) {
+                    return block.nodes.contains(weight.firstNode);
+                });
+        }
+    }
 }
 
 } // namespace seamline

@@ -14,7 +14,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, text, fraction)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Notice, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputSpec, name, dtype, sizes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RecordRequest, scriptFile, outputFile, inputs, keepsWeights)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, kind, text, fullDevice)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Verification, agrees, comparedTensors, difference)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LocalGpu, productName, totalBytes, freeBytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerFacts, gpus, libTorch)
@@ -31,25 +31,41 @@ Json toJson(const Event& event) {
     return event;
 }
 
+/// JSON has no NaN, and a diverged loss is worth reporting.
+std::vector<uint64_t> toBits(const std::vector<double>& numbers) {
+    std::vector<uint64_t> bits(numbers.size());
+    std::ranges::transform(numbers, bits.begin(),
+                           [](double number) { return std::bit_cast<uint64_t>(number); });
+    return bits;
+}
+
+std::vector<double> fromBits(const Json& json) {
+    std::vector<double> numbers;
+    for (const Json& bits : json)
+        numbers.push_back(std::bit_cast<double>(bits.get<uint64_t>()));
+    return numbers;
+}
+
 Json toJson(const Measurement& measurement) {
-    // As bits, because JSON has no NaN and a diverged loss is worth reporting.
-    std::vector<uint64_t> losses;
-    losses.reserve(measurement.losses.size());
-    for (const double loss : measurement.losses)
-        losses.push_back(std::bit_cast<uint64_t>(loss));
-    return {{"losses", losses},
+    return {{"losses", toBits(measurement.losses)},
+            {"gradientNorms", toBits(measurement.gradientNorms)},
+            {"lossScales", measurement.lossScales},
             {"stepSeconds", measurement.stepSeconds},
+            {"idleFraction", measurement.idleFraction},
             {"deviceNames", measurement.deviceNames},
             {"peakBytes", measurement.peakBytes},
             {"verification", measurement.verification ? Json(*measurement.verification) : Json()}};
 }
 
 Measurement measurementFrom(const Json& json) {
-    Measurement measurement{.stepSeconds = json.at("stepSeconds"),
+    Measurement measurement{.losses = fromBits(json.at("losses")),
+                            .gradientNorms = fromBits(json.at("gradientNorms")),
+                            .lossScales = json.at("lossScales").get<std::vector<double>>(),
+                            .stepSeconds = json.at("stepSeconds"),
+                            .idleFraction = json.at("idleFraction"),
                             .deviceNames = json.at("deviceNames").get<std::vector<std::string>>(),
                             .peakBytes = json.at("peakBytes").get<std::vector<int64_t>>()};
-    for (const Json& bits : json.at("losses"))
-        measurement.losses.push_back(std::bit_cast<double>(bits.get<uint64_t>()));
+
     if (!json.at("verification").is_null())
         measurement.verification = json.at("verification").get<Verification>();
     return measurement;
@@ -57,12 +73,33 @@ Measurement measurementFrom(const Json& json) {
 
 } // namespace
 
+Failure Failure::of(const std::exception_ptr& exception) {
+    try {
+        std::rethrow_exception(exception);
+    } catch (const OutOfMemory& error) {
+        return {error.kind(), error.what(), error.device};
+    } catch (const Error& error) {
+        return {error.kind(), error.what()};
+    } catch (const std::exception& error) {
+        return {Error::Kind::Failed, error.what()};
+    }
+}
+
+void Failure::raise() const {
+    if (fullDevice >= 0)
+        throw OutOfMemory(text, fullDevice);
+    throw Error(kind, text);
+}
+
 std::string encode(const RunRequest& request) {
     return line({{"plan", planToText(request.plan, {})},
                  {"model", request.modelFile},
                  {"steps", request.steps},
                  {"seed", request.seed},
                  {"verify", request.verify},
+                 {"lossScale", request.lossScale},
+                 {"graphs", request.usesCudaGraphs},
+                 {"trace", request.traceFile},
                  {"inputs", request.inputsFile},
                  {"gradients", request.gradientsFile},
                  {"weights", request.weightsFile},
@@ -76,6 +113,9 @@ RunRequest decodeRequest(std::string_view text) {
             json.at("steps"),
             json.at("seed"),
             json.at("verify"),
+            json.at("lossScale"),
+            json.at("graphs"),
+            json.at("trace"),
             json.at("inputs"),
             json.at("gradients"),
             json.at("weights"),

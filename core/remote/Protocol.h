@@ -17,6 +17,9 @@ struct RunRequest {
     int steps = 3;
     uint64_t seed = 0;
     bool verify = false;
+    double lossScale = 65536; ///< The first, for fp16-mixed.
+    bool usesCudaGraphs = false;
+    std::string traceFile;
     // Safetensors files, each optional.
     std::string inputsFile;
     std::string gradientsFile;
@@ -61,8 +64,12 @@ struct Verification {
 };
 
 struct Measurement {
-    std::vector<double> losses; ///< None in inference.
-    double stepSeconds = 0;     ///< The median, without the first of several steps.
+    std::vector<double> losses;        ///< None in inference.
+    std::vector<double> gradientNorms; ///< Before clipping. Only if the plan clips or scales its loss.
+    std::vector<double> lossScales;
+    // Medians, without the first of several steps.
+    double stepSeconds = 0;
+    double idleFraction = 0;
     std::vector<std::string> deviceNames;
     std::vector<int64_t> peakBytes;
     std::optional<Verification> verification;
@@ -77,9 +84,20 @@ struct Notice {
     std::string text;
 };
 
+class OutOfMemory : public Error {
+public:
+    OutOfMemory(const std::string& message, int where) : Error(Kind::Failed, message), device(where) {}
+
+    int device;
+};
+
 struct Failure {
     Error::Kind kind = Error::Kind::Failed;
     std::string text;
+    int fullDevice = -1; ///< For OutOfMemory.
+
+    static Failure of(const std::exception_ptr& exception);
+    [[noreturn]] void raise() const;
 };
 
 /// The worker sends any number of the first two, and ends with one of the others.

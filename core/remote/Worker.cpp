@@ -22,15 +22,15 @@ Path workerProgram() {
 
 template <typename Result>
 Result ask(const std::string& command, const std::string& request, const RunObserver& observer,
-           const std::stop_token& stop) {
-    WorkerProcess worker("worker", {workerProgram(), command});
+           const std::stop_token& stop, const Board* board = nullptr) {
+    WorkerProcess worker("worker", {workerProgram(), command}, board);
     worker.send(request);
     while (true) {
         WorkerEvent event = decodeEvent(worker.readLine(stop));
         if (auto* result = std::get_if<Result>(&event))
             return std::move(*result);
         if (const auto* failed = std::get_if<Failure>(&event))
-            throw Error(failed->kind, failed->text);
+            failed->raise();
         if (const auto* progress = std::get_if<Progress>(&event))
             observer.progress(*progress);
         else if (const auto* notice = std::get_if<Notice>(&event))
@@ -100,7 +100,7 @@ Plan onLocalDevices(Plan plan, std::string_view text, const Machine& machine) {
             throw badInput("'{}' is not a device of this machine. Use cpu or cuda:N.", device.name);
     if (devices.size() > plan.devices.size())
         throw badInput("names {}, and the plan has {}.", counted(count(devices), "device"),
-                       counted(count(plan.devices), "stage"));
+                       plan.devices.size());
     for (size_t i = 0; i < plan.devices.size(); ++i)
         moveTo(plan.devices[i], devices[i % devices.size()]);
     return plan;
@@ -113,7 +113,8 @@ void requireSafeOutputs(const RunRequest& request, std::vector<Path> precious) {
         throw badInput("a plan for inference has no gradients to save.");
     precious.emplace_back(request.inputsFile);
     std::ranges::copy(filesOfModel(request.plan.model), std::back_inserter(precious));
-    for (const std::string& output : {request.gradientsFile, request.weightsFile, request.outputsFile}) {
+    for (const std::string& output :
+         {request.gradientsFile, request.weightsFile, request.outputsFile, request.traceFile}) {
         if (output.empty())
             continue;
         requireWritablePath(output);
@@ -130,8 +131,9 @@ void recordInWorker(const RecordRequest& request, const std::stop_token& stop) {
     ask<Progress>("record", encode(request), {}, stop);
 }
 
-Measurement runInWorker(const RunRequest& request, const RunObserver& observer, const std::stop_token& stop) {
-    return ask<Measurement>("run", encode(request), observer, stop);
+Measurement runInWorker(const RunRequest& request, const Board& board, const RunObserver& observer,
+                        const std::stop_token& stop) {
+    return ask<Measurement>("run", encode(request), observer, stop, &board);
 }
 
 MeasureOutcome measureInWorker(const MeasureRequest& request, const RunObserver& observer,

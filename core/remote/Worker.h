@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/remote/Board.h"
 #include "core/remote/Protocol.h"
 
 #include <functional>
@@ -18,7 +19,7 @@ Plan rehearsal(Plan plan, const Machine& machine);
 /// The plan on local devices of the very kinds that it names. Throws if this machine lacks one.
 Plan onOwnHardware(Plan plan, const Machine& machine);
 
-/// The plan on the local devices that `text` lists. With fewer than it needs, stages take them in turn.
+/// The plan on the local devices that `text` lists. With fewer than it has, its devices take them in turn.
 Plan onLocalDevices(Plan plan, std::string_view text, const Machine& machine);
 
 /// Throws if the run could not write its files, or would write over its inputs or one of `precious`.
@@ -33,8 +34,8 @@ struct RunObserver {
 };
 
 /// Runs a plan in a worker process and waits for the result. Throws what the worker reports.
-Measurement runInWorker(const RunRequest& request, const RunObserver& observer,
-                        const std::stop_token& stop = {});
+Measurement runInWorker(const RunRequest& request, const Board& board, const RunObserver& observer,
+                        const std::stop_token& stop);
 
 /// Likewise measures a plan's operators and links, into the cache.
 MeasureOutcome measureInWorker(const MeasureRequest& request, const RunObserver& observer,

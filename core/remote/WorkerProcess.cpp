@@ -16,7 +16,8 @@
 
 namespace seamline {
 
-WorkerProcess::WorkerProcess(std::string role, std::vector<std::string> command) : m_role(std::move(role)) {
+WorkerProcess::WorkerProcess(std::string role, std::vector<std::string> command, const Board* board)
+    : m_role(std::move(role)) {
     std::array<int, 2> ends{};
     if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
         throw failure("the {} could not be started ({}).", m_role, std::generic_category().message(errno));
@@ -24,6 +25,8 @@ WorkerProcess::WorkerProcess(std::string role, std::vector<std::string> command)
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], workerChannel);
+    if (board)
+        posix_spawn_file_actions_adddup2(&actions, board->descriptor(), boardDescriptor);
     posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     std::vector<char*> arguments(command.size() + 1);
@@ -67,7 +70,7 @@ std::string WorkerProcess::readLine(const std::stop_token& stop) {
         if (received > 0)
             m_unread.append(buffer.data(), static_cast<size_t>(received));
         else if (received == 0 || errno != EINTR)
-            throw failure("the {} {}", m_role, waitForEnd());
+            throw WorkerEnded(fmt::format("the {} {}", m_role, waitForEnd()));
     }
     std::string line = m_unread.substr(0, end);
     m_unread.erase(0, end + 1);

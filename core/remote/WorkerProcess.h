@@ -1,6 +1,8 @@
 #pragma once
 
+#include "core/base/Error.h"
 #include "core/base/Files.h"
+#include "core/remote/Board.h"
 
 #include <sys/types.h>
 
@@ -15,11 +17,17 @@ inline constexpr int workerChannel = 3;
 /// Gives up quietly if the other side is gone, which its reader will notice.
 void sendAll(int socket, std::string_view text);
 
+/// A worker has died without a word.
+class WorkerEnded : public Error {
+public:
+    explicit WorkerEnded(const std::string& message) : Error(Kind::Failed, message) {}
+};
+
 /// A running worker or tracer. Destroying this kills it, and it exits by itself if we die.
 class WorkerProcess {
 public:
     /// `role` names it in messages. `command` is the program, which may be on the path, and its arguments.
-    WorkerProcess(std::string role, std::vector<std::string> command);
+    WorkerProcess(std::string role, std::vector<std::string> command, const Board* board = nullptr);
     ~WorkerProcess();
     WorkerProcess(const WorkerProcess&) = delete;
     WorkerProcess& operator=(const WorkerProcess&) = delete;

@@ -3,6 +3,8 @@
 #include "core/graph/Graph.h"
 #include "core/runtime/Tensors.h"
 
+#include <functional>
+#include <span>
 #include <unordered_map>
 
 namespace seamline {
@@ -32,6 +34,34 @@ private:
 
     std::vector<Output> m_outputs;
 };
+
+/// The second part of one micro-batch's split backward pass.
+///
+/// An operator with weights gets an autograd graph of its own. The block's backward pass asks that for the
+/// inputs' gradients alone, and leaves it here with the gradient of its result.
+class DeferredGradients {
+public:
+    DeferredGradients();
+    ~DeferredGradients();
+    DeferredGradients(const DeferredGradients&) = delete;
+    DeferredGradients& operator=(const DeferredGradients&) = delete;
+
+    /// Calls `compute`, which makes `output` from `inputs` and from what derives from `parameters`.
+    void split(NodeId node, std::span<at::Tensor* const> inputs, const Tensors& parameters,
+               at::Tensor& output, const std::function<void()>& compute);
+    /// Adds to the parameters' gradients, a node at a time.
+    void finish(const std::function<void(NodeId)>& beforeNode);
+
+    struct Debt;
+
+private:
+    std::vector<Debt> m_debts;
+};
+
+/// Has `notify` called when the backward pass gets to the operator that has just made `output`, unless that
+/// has only returned its input. `firstNumber` is nextAutogradNumber() from before the operator.
+void notifyInBackward(const at::Tensor& output, uint64_t firstNumber, std::function<void()> notify);
+uint64_t nextAutogradNumber();
 
 /// Makes this thread run its own backward passes, which autograd would hand to a thread per GPU.
 void keepBackwardOnThisThread();

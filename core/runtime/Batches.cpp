@@ -101,7 +101,7 @@ at::Tensor Batches::tensorFor(ValueId input, int64_t microbatch) const {
 }
 
 Batch Batches::forStep(int step) const {
-    Batch batch{.lossScale = 1.0 / m_microbatches, .seed = StableHash().add(m_seed).add(step).value()};
+    Batch batch{.lossWeight = 1.0 / m_microbatches, .seed = StableHash().add(m_seed).add(step).value()};
     const bool countsLabels = m_training.loss == Loss::CrossEntropy || m_training.loss == Loss::CausalLm;
     int64_t labels = 0;
     for (int index = 0; index < m_microbatches; ++index) {
@@ -117,7 +117,7 @@ Batch Batches::forStep(int step) const {
         }
     }
     if (countsLabels)
-        batch.lossScale = 1.0 / static_cast<double>(std::max<int64_t>(labels, 1));
+        batch.lossWeight = 1.0 / static_cast<double>(std::max<int64_t>(labels, 1));
     return batch;
 }
 

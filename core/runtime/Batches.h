@@ -10,7 +10,8 @@ namespace seamline {
 struct Batch {
     std::vector<std::map<ValueId, at::Tensor>> microbatches;
     /// The step's loss is the sum over its micro-batches times this.
-    double lossScale = 1;
+    double lossWeight = 1;
+    double lossScale = 1;      ///< For float16: what the backward pass multiplies the loss by.
     uint64_t seed = 0;         ///< For the step's random operators.
     bool keepsOutputs = false; ///< In inference.
 };

@@ -26,8 +26,9 @@ public:
             return {nullptr, c10::Device(c10::kCPU)};
         void* block = nullptr;
         if (::posix_memalign(&block, alignof(Header), sizeof(Header) + bytes) != 0)
-            throw failure("out of memory: this machine has no room for a tensor of {}.",
-                          formatBytes(static_cast<int64_t>(bytes)));
+            C10_THROW_ERROR(OutOfMemoryError,
+                            fmt::format("out of memory: this machine has no room for a tensor of {}.",
+                                        formatBytes(static_cast<int64_t>(bytes))));
         auto* header = new (block) Header{currentAccount, static_cast<int64_t>(bytes)};
         c10::DataPtr data(header + 1, header + 1, &release, c10::Device(c10::kCPU));
         if (header->account) {
@@ -72,25 +73,47 @@ void injectGenerator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, to
         keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::CustomRNGKeyId), stack);
 }
 
+void inAccount(MemoryAccount* account, const std::function<void()>& work) {
+    const auto restore = c10::make_scope_exit([previous = currentAccount] { currentAccount = previous; });
+    currentAccount = account;
+    work();
+}
+
 class CpuDevice : public Device {
 public:
     explicit CpuDevice(MemoryAccount& account) : Device(c10::kCPU, account) {}
 
     void use(const std::function<void()>& work) override {
-        const auto restore = c10::make_scope_exit([previous = currentAccount] { currentAccount = previous; });
-        currentAccount = &account();
+
         // Numbers below 1e-38 take a CPU a hundred times as long, which would make a step's time depend on
         // its data. Threads that this one starts inherit the setting.
         at::globalContext().setFlushDenormal(true);
-        work();
+        inAccount(&account(), work);
     }
 
-    void synchronize() override {}
+    Instant now() override { return {std::chrono::steady_clock::now()}; }
 
-    double time(const std::function<void()>& work) override {
-        const auto start = std::chrono::steady_clock::now();
-        work();
-        return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    double secondsBetween(const Instant& earlier, const Instant& later) override {
+        return std::chrono::duration<double>(later.queued - earlier.queued).count();
+    }
+
+    Instant copyAside(Lane /*lane*/, const Tensors& targets, const Tensors& sources,
+                      const Instant& /*ready*/) override {
+        for (size_t i = 0; i < sources.size(); ++i)
+            targets[i].copy_(sources[i]);
+        return {};
+    }
+
+    at::Tensor upload(const at::Tensor& tensor) override { return compactCopy(tensor, location()); }
+
+    at::Tensor hostBuffer(int64_t bytes) override {
+        at::Tensor buffer;
+        outsideAccounts([&] { buffer = emptyBytes(bytes, c10::kCPU); });
+        return buffer;
+    }
+
+    std::function<void()> record(const std::function<void()>& /*work*/) override {
+        throw failure("a CPU worker has no queue to record.");
     }
 
     void withSeed(uint64_t seed, const std::function<void()>& work) override {
@@ -109,6 +132,10 @@ private:
 
 TORCH_LIBRARY_IMPL(_, CustomRNGKeyId, library) {
     library.fallback(torch::CppFunction::makeFromBoxedFunction<&injectGenerator>());
+}
+
+void outsideAccounts(const std::function<void()>& work) {
+    inAccount(nullptr, work);
 }
 
 std::unique_ptr<Device> makeCpuDevice(MemoryAccount& account) {

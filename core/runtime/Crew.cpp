@@ -2,7 +2,7 @@
 
 namespace seamline {
 
-Crew::Crew(int size) {
+Crew::Crew(int size, Alarm alarm) : m_alarm(std::move(alarm)) {
     for (int index = 0; index < size; ++index)
         m_threads.emplace_back([this, index](const std::stop_token& stop) { serve(stop, index); });
 }
@@ -32,6 +32,8 @@ void Crew::serve(const std::stop_token& stop, int index) {
         if (failure && !m_failure) {
             m_failure = failure;
             m_failed.request_stop();
+            if (m_alarm)
+                m_alarm(failure);
         }
         --m_busy;
         m_changed.notify_all();

@@ -13,7 +13,10 @@ namespace seamline {
 /// threads.
 class Crew {
 public:
-    explicit Crew(int size);
+    /// Called with the first failure, on the thread that failed.
+    using Alarm = std::function<void(const std::exception_ptr&)>;
+
+    explicit Crew(int size, Alarm alarm = {});
 
     /// Calls `job(index)` on every thread at once and waits for all. Throws the first failure.
     void run(const std::function<void(int)>& job);
@@ -23,6 +26,7 @@ public:
 private:
     void serve(const std::stop_token& stop, int index);
 
+    Alarm m_alarm;
     std::mutex m_mutex;
     std::condition_variable_any m_changed;
     const std::function<void(int)>* m_job = nullptr;

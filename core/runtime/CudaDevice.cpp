@@ -1,10 +1,14 @@
 #include "core/runtime/Device.h"
 
 #include <ATen/Context.h>
+#include <ATen/cuda/CUDAGraph.h>
+#include <ATen/ops/empty.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
+#include <nvtx3/nvToolsExt.h>
 
+#include <array>
 #include <map>
 #include <mutex>
 
@@ -48,56 +52,107 @@ private:
     std::map<const void*, MemoryAccount*> m_accounts;
 };
 
-struct Event {
-    Event() { C10_CUDA_CHECK(cudaEventCreate(&handle)); }
-    ~Event() { (void)cudaEventDestroy(handle); }
-    Event(const Event&) = delete;
-    Event& operator=(const Event&) = delete;
+cudaEvent_t eventOf(const Instant& instant) {
+    return static_cast<cudaEvent_t>(instant.event.get());
+}
 
-    cudaEvent_t handle = nullptr;
-};
+Instant endOf(const c10::cuda::CUDAStream& stream) {
+    cudaEvent_t event = nullptr;
+    C10_CUDA_CHECK(cudaEventCreate(&event));
+    Instant instant{std::chrono::steady_clock::now(), std::shared_ptr<CUevent_st>(event, cudaEventDestroy)};
+    C10_CUDA_CHECK(cudaEventRecord(event, stream.stream()));
+    return instant;
+}
+
+void holdBack(const c10::cuda::CUDAStream& stream, const Instant& until) {
+    if (until.event)
+        C10_CUDA_CHECK(cudaStreamWaitEvent(stream.stream(), eventOf(until)));
+}
+
+/// For a GPU's default generator, which random kernels read as they are queued and recordings take over.
+std::mutex generatorMutex;
 
 class CudaDevice : public Device {
 public:
+    // Copies have priority, since another device may be waiting. Their streams then also come from a pool of
+    // their own.
     CudaDevice(c10::DeviceIndex index, MemoryAccount& account)
-        : Device({c10::kCUDA, index}, account), m_stream(c10::cuda::getStreamFromPool(false, index)) {
+        : Device({c10::kCUDA, index}, account), m_stream(c10::cuda::getStreamFromPool(false, index)),
+          m_lanes{c10::cuda::getStreamFromPool(true, index), c10::cuda::getStreamFromPool(true, index)} {
         StreamAccounts::instance().assign(m_stream.stream(), account);
     }
+    ~CudaDevice() override { StreamAccounts::instance().release(m_stream.stream()); }
 
     void use(const std::function<void()>& work) override {
         const c10::cuda::CUDAStreamGuard guard(m_stream);
         work();
-        synchronize();
+        m_stream.synchronize();
     }
 
-    ~CudaDevice() override { StreamAccounts::instance().release(m_stream.stream()); }
-
-    void synchronize() override { m_stream.synchronize(); }
-
-    double time(const std::function<void()>& work) override {
-        const Event start;
-        const Event end;
-        C10_CUDA_CHECK(cudaEventRecord(start.handle, m_stream.stream()));
-        work();
-        C10_CUDA_CHECK(cudaEventRecord(end.handle, m_stream.stream()));
-        C10_CUDA_CHECK(cudaEventSynchronize(end.handle));
-        float milliseconds = 0;
-        C10_CUDA_CHECK(cudaEventElapsedTime(&milliseconds, start.handle, end.handle));
-        return milliseconds / 1e3;
-    }
-
-    // The fused kernels take no generator. They read the GPU's default one as they are queued, which is
-    // brief.
+    // The fused kernels take no generator of ours.
     void withSeed(uint64_t seed, const std::function<void()>& work) override {
-        static std::mutex queueing;
-        const std::scoped_lock lock(queueing);
+        const std::scoped_lock lock(generatorMutex);
         at::Generator generator = at::globalContext().defaultGenerator(location());
         generator.set_current_seed(seed);
         work();
     }
 
+    Instant now() override { return endOf(m_stream); }
+    void waitFor(const Instant& instant) override { holdBack(m_stream, instant); }
+
+    double secondsBetween(const Instant& earlier, const Instant& later) override {
+        const c10::cuda::CUDAGuard guard(location());
+        C10_CUDA_CHECK(cudaEventSynchronize(eventOf(later)));
+        float milliseconds = 0;
+        C10_CUDA_CHECK(cudaEventElapsedTime(&milliseconds, eventOf(earlier), eventOf(later)));
+        return milliseconds / 1e3;
+    }
+
+    Instant copyAside(Lane lane, const Tensors& targets, const Tensors& sources,
+                      const Instant& ready) override {
+        const c10::cuda::CUDAStream& stream = m_lanes.at(static_cast<size_t>(lane));
+        holdBack(stream, now());
+        holdBack(stream, ready);
+        const c10::cuda::CUDAStreamGuard guard(stream);
+        for (size_t i = 0; i < sources.size(); ++i) {
+            // A CPU worker cannot wait for an event, and its memory is not pinned.
+            targets[i].copy_(sources[i], /*non_blocking=*/lane == Lane::Host || targets[i].is_cuda());
+            if (sources[i].is_cuda())
+                sources[i].record_stream(stream.unwrap());
+        }
+        return endOf(stream);
+    }
+
+    at::Tensor upload(const at::Tensor& tensor) override {
+        const at::Tensor source = withoutRepeats(tensor);
+        const at::Tensor pinned =
+            denseIn(hostBuffer(static_cast<int64_t>(source.nbytes())), source).copy_(source);
+        return expandedLike(pinned.to(location(), pinned.scalar_type(), /*non_blocking=*/true), tensor);
+    }
+
+    at::Tensor hostBuffer(int64_t bytes) override {
+        return at::empty({bytes}, at::TensorOptions(at::kByte).pinned_memory(true));
+    }
+
+    void pushLabel(const std::string& text) override { nvtxRangePushA(text.c_str()); }
+    void popLabel() override { nvtxRangePop(); }
+
+    std::function<void()> record(const std::function<void()>& work) override {
+        const std::scoped_lock lock(generatorMutex);
+        const auto graph = std::make_shared<at::cuda::CUDAGraph>();
+        graph->capture_begin(m_pool, cudaStreamCaptureModeThreadLocal);
+        work();
+        graph->capture_end();
+        return [graph] {
+            const std::scoped_lock playing(generatorMutex);
+            graph->replay();
+        };
+    }
+
 private:
     c10::cuda::CUDAStream m_stream;
+    std::array<c10::cuda::CUDAStream, 2> m_lanes;
+    at::cuda::MempoolId_t m_pool = at::cuda::graph_pool_handle();
 };
 
 } // namespace

@@ -2,17 +2,30 @@
 
 #include "core/device/Machine.h"
 #include "core/runtime/MemoryAccount.h"
+#include "core/runtime/Tensors.h"
 
 #include <c10/core/Device.h>
 
+#include <chrono>
 #include <functional>
 #include <memory>
 
 namespace seamline {
 
+/// A point in one of a device's queues. A default one has always passed.
+struct Instant {
+    std::chrono::steady_clock::time_point queued;
+    std::shared_ptr<void> event; ///< On a GPU.
+};
+
 /// A CUDA GPU, a share of one, or a CPU worker. This is all that the runtime knows about the difference.
+///
+/// A GPU has a queue for kernels and others for copies, and only use() and secondsBetween() wait for them. A
+/// CPU worker does everything at once. All else must be called within use().
 class Device {
 public:
+    enum class Lane : uint8_t { Peer, Host };
+
     Device(c10::Device location, MemoryAccount& account) : m_location(location), m_account(account) {}
     virtual ~Device() = default;
     Device(const Device&) = delete;
@@ -24,13 +37,36 @@ public:
     /// Calls `work` on this thread, with its allocations in this device's account and its kernels in this
     /// device's queue, and waits for those.
     virtual void use(const std::function<void()>& work) = 0;
-    /// Waits for the kernels queued so far.
-    virtual void synchronize() = 0;
-    /// Calls `work`, and returns the seconds that the device took for it. Call this within use().
-    virtual double time(const std::function<void()>& work) = 0;
-
     /// Calls `work` so that the random numbers it draws depend on `seed` alone.
     virtual void withSeed(uint64_t seed, const std::function<void()>& work) = 0;
+
+    /// When the kernels queued so far will have ended.
+    virtual Instant now() = 0;
+    /// Holds later kernels back until an instant of any device.
+    virtual void waitFor(const Instant& /*instant*/) {}
+    virtual double secondsBetween(const Instant& earlier, const Instant& later) = 0;
+    /// Calls `work`, and returns the seconds that the device took for it.
+    double time(const std::function<void()>& work) {
+        const Instant start = now();
+        work();
+        return secondsBetween(start, now());
+    }
+
+    /// Copies beside the kernels, from now on but not before `ready`. Returns when that will be done.
+    virtual Instant copyAside(Lane lane, const Tensors& targets, const Tensors& sources,
+                              const Instant& ready) = 0;
+    /// A compactCopy() of a tensor on the host.
+    virtual at::Tensor upload(const at::Tensor& tensor) = 0;
+    /// Bytes in the host's memory, pinned for a GPU, and in no account.
+    virtual at::Tensor hostBuffer(int64_t bytes) = 0;
+
+    /// Names the work up to the matching popLabel(), for a profiler.
+    virtual void pushLabel(const std::string& /*text*/) {}
+    virtual void popLabel() {}
+
+    /// Calls `work`, and returns a function that queues its kernels again, on the same memory. Recordings
+    /// share their memory, so they must be played in the order in which they were made. GPUs only.
+    virtual std::function<void()> record(const std::function<void()>& work) = 0;
 
 private:
     c10::Device m_location;
@@ -38,6 +74,9 @@ private:
 };
 
 std::unique_ptr<Device> makeCpuDevice(MemoryAccount& account);
+
+/// Calls `work` so that its tensors on the host count for no CPU worker.
+void outsideAccounts(const std::function<void()>& work);
 
 #ifdef SEAMLINE_CUDA
 std::unique_ptr<Device> makeCudaDevice(int index, MemoryAccount& account);

@@ -1,152 +1,207 @@
 #include "core/runtime/DeviceRunner.h"
 
 #include "core/base/Hash.h"
+#include "core/simulate/MemoryLedger.h"
+#include "core/study/Runs.h"
 
-#include <ATen/ops/full_like.h>
+#include <ATen/ops/full.h>
 
-#include <span>
+#include <numeric>
 
 namespace seamline {
 
 using enum Action::Kind;
 
-void DeviceRunner::load(const std::function<at::Tensor(ValueId)>& read) {
-    for (const ValueId value : m_program.devices[m_index].state) {
-        m_bench.state[value].reset();
-        m_bench.state[value] = read(value).requires_grad_(m_bench.graph.values[value].isTrainable);
+DeviceRunner::DeviceRunner(int index, std::unique_ptr<Device> device, const Setting& setting,
+                           Whereabouts& whereabouts)
+    : m_index(index), m_device(std::move(device)), m_evaluation(setting.evaluation),
+      m_program(m_evaluation.program), m_purpose(setting.purpose),
+      m_bench{m_evaluation.graph(),
+              setting.kernels,
+              *m_device,
+              Tensors(m_evaluation.graph().values.size()),
+              Tensors(m_evaluation.graph().values.size()),
+              setting.stop,
+              whereabouts},
+      m_updater(m_evaluation.plan), m_mailbox(*m_device), m_watch(*m_device),
+      m_exchange(index, *m_device, setting.mailboxes, m_watch, setting.stop) {}
+
+void DeviceRunner::locatingErrors(const std::function<void()>& work) const {
+    try {
+        work();
+    } catch (const std::exception& error) {
+        const std::string text =
+            fmt::format("{}: {}", describe(m_bench.whereabouts, m_evaluation, m_index), messageOf(error));
+        if (m_device->account().isOverCap() || dynamic_cast<const c10::OutOfMemoryError*>(&error))
+            throw OutOfMemory(text, m_index);
+        throw failure("{}", text);
     }
-    std::vector<bool> isTrained(m_bench.state.size());
-    for (const StageProfile& stage : m_evaluation.estimate.stages)
-        for (const ValueId value : stage.trainedParameters)
-            isTrained[value] = true;
-    for (const ValueId value : m_program.devices[m_index].state)
-        if (m_purpose == Purpose::Run && m_bench.graph.values[value].isTrainable)
-            m_updater.add(m_bench.state[value], isTrained[value]);
 }
 
-void DeviceRunner::step(const Batch& batch) {
+void DeviceRunner::load(const std::function<at::Tensor(ValueId)>& read) {
+    m_replays.reset();
+    m_updater.clear();
+    const std::vector<ValueId> trained = trainedOn(m_program, m_evaluation.estimate, m_index);
+    locatingErrors([&] {
+        for (const ValueId id : m_program.devices[m_index].state) {
+            const Value& value = m_bench.graph.values[id];
+            at::Tensor& tensor = m_bench.state[id];
+            tensor.reset();
+            const at::Tensor exact = read(id);
+            tensor = exact.to(m_device->location(), toScalarType(value.type.dtype))
+                         .requires_grad_(value.isTrainable);
+            if (value.isTrainable)
+                m_updater.add(id, tensor);
+            if (m_purpose == Purpose::Run && std::ranges::binary_search(trained, id))
+                m_updater.prepare(id, exact);
+            m_bench.reach(none);
+        }
+    });
+}
+
+std::string DeviceRunner::startReplaying() {
+    std::string obstacle = Replays::obstacle(m_evaluation, m_bench.kernels, m_index);
+    if (obstacle.empty() && m_mailbox.wasEntered())
+        obstacle = "it receives from a CPU worker, or other sizes than the trace has";
+    if (obstacle.empty())
+        m_replays.emplace(*m_device);
+    return obstacle;
+}
+
+void DeviceRunner::step(const Batch& batch, Probes* probes) {
+    m_watch.reset();
+    m_bench.probes = probes;
     m_updater.clearGradients();
     m_losses.clear();
     m_outputs.clear();
-    for (const Action& action : m_program.devices[m_index].actions) {
-        try {
-            perform(action, batch);
-            m_device->account().requireWithinCap();
-        } catch (const std::exception& error) {
-            throw failure("{}: {}", describe(action), messageOf(error));
+    m_norm.reset();
+    const std::vector<Action>& actions = m_program.devices[m_index].actions;
+    const auto endOfPasses =
+        std::ranges::find_if(actions, [](const Action& action) { return action.stage == none; });
+    locatingErrors([&] {
+        for (int index = 0; index < count(actions); ++index) {
+            const Action& action = actions[index];
+            m_bench.whereabouts = {index, none};
+            if (m_replays && index == endOfPasses - actions.begin())
+                m_replays->attachGradients(m_bench.state);
+            if (action.isPost()) {
+                m_mailbox.post(action.receive(), m_evaluation.estimate.message(action));
+            } else if (action.isReceive()) {
+                m_inHand = m_mailbox.take(action, m_bench.stop);
+            } else {
+                m_device->pushLabel(action.describe());
+                m_watch.start(index);
+                perform(action, batch);
+                m_watch.stop();
+                m_device->popLabel();
+            }
+            m_bench.reach(none);
         }
-    }
-    m_lossSum = 0;
-    for (const at::Tensor& loss : m_losses)
-        m_lossSum += loss.item<double>();
+    });
+    m_bench.whereabouts = {count(actions), none};
 }
 
-std::string DeviceRunner::describe(const Action& action) {
-    if (action.stage == none)
-        return "the optimizer step";
-    return fmt::format("stage {}, {} pass of micro-batch {}", action.stage,
-                       action.isBackward() ? "backward" : "forward", action.microbatch);
+void DeviceRunner::report(StepResult& result) const {
+    for (const auto& [microbatch, loss] : m_losses)
+        result.loss += loss.item<double>();
+    if (m_norm.defined())
+        result.gradientNorm = m_norm.item<double>();
+    result.spans.push_back(m_watch.spansSince(result.start));
 }
 
 void DeviceRunner::perform(const Action& action, const Batch& batch) {
-    switch (action.kind) {
-    case PostActivations:
-    case PostGradients:
-        m_mailbox.post(action.receive(), m_evaluation.estimate.message(action));
-        break;
-    case ReceiveActivations:
-    case ReceiveGradients:
-        m_inHand = m_mailbox.take(action, m_bench.stop);
-        break;
-    case SendActivations:
-    case SendGradients:
-        send(std::exchange(m_inHand, {}), m_program.stages[action.receive().stage].device, action.receive());
-        break;
-    case Forward:
-        forward(action, batch);
-        break;
-    case Backward:
-        backward(action, batch);
-        break;
-    case SumSharedGradients:
-        for (const SharedParameter& shared : m_program.sharedParameters)
-            if (std::ranges::binary_search(shared.devices, m_index))
-                sumGradients(shared);
-        break;
-    case OptimizerStep:
+    if (action.isPass()) {
+        pass(action, batch);
+    } else if (action.isSend()) {
+        m_exchange.send(std::exchange(m_inHand, {}), m_program.stages[action.receive().stage].device,
+                        action.receive());
+    } else if (action.kind == SumSharedGradients) {
+        for (const auto& [value, devices] : m_program.sharedParameters)
+            if (std::ranges::binary_search(devices, m_index))
+                m_exchange.sum(m_bench.state[value].mutable_grad(), m_bench.graph.type(value).bytes(),
+                               devices, {action.kind, value});
+    } else if (action.kind == ReduceNorm) {
+        reduceNorm(batch);
+    } else if (m_purpose == Purpose::Run) {
         m_updater.step();
-        break;
     }
 }
 
-void DeviceRunner::forward(const Action& action, const Batch& batch) {
+void DeviceRunner::pass(const Action& action, const Batch& batch) {
+    Tensors inputs = std::exchange(m_inHand, {});
+    if (action.kind == Forward) {
+        for (const ValueId input : m_program.stages[action.stage].feeds)
+            inputs.push_back(m_device->upload(batch.microbatches[action.microbatch].at(input)));
+    } else if (action.kind != WeightGradient && isLast(action.stage)) {
+        // A factor beyond the range of the loss's type must become infinite, not throw.
+        const at::Tensor& loss = m_losses.at(action.microbatch);
+        inputs = {
+            at::full(loss.sizes(), batch.lossWeight * batch.lossScale, loss.options().dtype(at::kDouble))
+                .to(loss.scalar_type())};
+    }
+
+    const auto work = [&](Tensors given) {
+        return action.kind == Forward ? forward(action, std::move(given), batch)
+                                      : backward(action, std::move(given));
+    };
+    Tensors results = m_replays ? m_replays->play(m_bench.whereabouts.action, std::move(inputs), work)
+                                : work(std::move(inputs));
+
+    if (action.kind == Forward ? !isLast(action.stage) : action.stage > 0)
+        m_inHand = std::move(results);
+    else if (action.kind == Forward && m_program.trains)
+        m_losses[action.microbatch] = results.front();
+    else if (action.kind == Forward && batch.keepsOutputs)
+        outsideAccounts([&] {
+            for (const at::Tensor& output : results)
+                m_outputs[action.microbatch].push_back(compactCopy(output, c10::kCPU));
+        });
+}
+
+Tensors DeviceRunner::forward(const Action& action, Tensors inputs, const Batch& batch) {
     const Stage& stage = m_program.stages[action.stage];
     // Micro-batches still in flight may have saved a buffer that this one is about to change.
     for (const ValueId value : stage.state)
         if (m_bench.graph.values[value].role != Role::Parameter &&
             m_bench.graph.storageOf(value).lastWrite != none && !m_passes.empty())
             m_bench.state[value] = m_bench.state[value].clone();
-    Tensors feeds;
-    for (const ValueId input : stage.feeds)
-        feeds.push_back(compactCopy(batch.microbatches[action.microbatch].at(input), m_device->location()));
+
     const uint64_t seed = StableHash().add(batch.seed).add(action.microbatch).value();
     StagePass& pass =
-        m_passes.try_emplace({action.stage, action.microbatch}, stage, m_bench, seed).first->second;
-    m_inHand = pass.forward(std::move(feeds), std::exchange(m_inHand, {}));
+        m_passes.try_emplace({action.stage, action.microbatch}, stage, m_bench, action, seed).first->second;
+    Tensors results = pass.forward(std::move(inputs));
     if (!m_program.trains)
         m_passes.clear();
-    if (!isLast(action.stage))
-        return;
-    const Tensors outputs = std::exchange(m_inHand, {});
-    // A copy, because a scalar loss can sit in a storage as large as what it was reduced from.
-    if (m_program.trains)
-        m_losses.push_back(outputs.front().clone());
-    else if (batch.keepsOutputs)
-        keepOutputs(outputs);
+    else if (isLast(action.stage))
+        // A copy, because a scalar loss can sit in a storage as large as what it was reduced from.
+        results = {results.front().clone()};
+    return results;
 }
 
-void DeviceRunner::keepOutputs(const Tensors& outputs) {
-    m_device->synchronize();
-    static MemoryAccount& host = MemoryAccount::open("the host", {});
-    makeCpuDevice(host)->use([&] {
-        Tensors& copies = m_outputs.emplace_back();
-        for (const at::Tensor& output : outputs)
-            copies.push_back(compactCopy(output, c10::kCPU));
-    });
+Tensors DeviceRunner::backward(const Action& action, Tensors gradients) {
+    const auto pass = m_passes.find({action.stage, action.microbatch});
+    Tensors results;
+    if (action.kind == WeightGradient)
+        pass->second.weightGradients();
+    else
+        results = pass->second.backward(std::move(gradients));
+    if (action.kind != InputGradient)
+        m_passes.erase(pass);
+    return results;
 }
 
-void DeviceRunner::backward(const Action& action, const Batch& batch) {
-    if (isLast(action.stage))
-        m_inHand = {at::full_like(m_losses.front(), batch.lossScale)};
-    const auto pass = m_passes.extract({action.stage, action.microbatch});
-    m_inHand = pass.mapped().backward(std::exchange(m_inHand, {}));
-}
+void DeviceRunner::reduceNorm(const Batch& batch) {
+    std::vector<ValueId> countedElsewhere;
+    for (const auto& [value, devices] : m_program.sharedParameters)
+        if (devices.front() != m_index)
+            countedElsewhere.push_back(value);
+    std::vector<int> everyone(m_program.devices.size());
+    std::iota(everyone.begin(), everyone.end(), 0);
 
-void DeviceRunner::send(const Tensors& tensors, int receiver, const Action& address) {
-    m_device->synchronize();
-    m_peers[receiver]->m_mailbox.send(address, tensors, m_bench.stop);
-}
-
-void DeviceRunner::sumGradients(const SharedParameter& shared) {
-    const auto from = [&](int sender) { return Action{SumSharedGradients, shared.value, sender}; };
-    const auto receive = [&](int sender) {
-        m_mailbox.post(from(sender), {m_bench.graph.type(shared.value).bytes()});
-        return m_mailbox.take(from(sender), m_bench.stop).front();
-    };
-    at::Tensor& gradient = m_bench.state[shared.value].mutable_grad();
-    const int first = shared.devices.front();
-    if (m_index != first) {
-        send({gradient}, first, from(m_index));
-        gradient.reset();
-        gradient = receive(first);
-        return;
-    }
-    const std::span others = std::span(shared.devices).subspan(1);
-    for (const int other : others)
-        if (const at::Tensor part = receive(other); part.defined())
-            gradient = gradient.defined() ? gradient.add_(part) : part;
-    for (const int other : others)
-        send({gradient}, other, from(first));
+    at::Tensor squares = m_updater.squaredNorm(countedElsewhere, m_device->location());
+    m_exchange.sum(squares, sizeof(float), everyone, {ReduceNorm});
+    m_norm = squares.sqrt().div_(batch.lossScale);
+    m_updater.rescale(m_norm, batch.lossScale);
 }
 
 } // namespace seamline

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "core/runtime/Batches.h"
-#include "core/runtime/Mailbox.h"
+#include "core/runtime/Exchange.h"
 #include "core/runtime/ParameterUpdater.h"
 #include "core/runtime/Pipeline.h"
+#include "core/runtime/Replays.h"
 #include "core/runtime/StagePass.h"
-#include "core/study/Study.h"
+
+#include <map>
 
 namespace seamline {
 
@@ -13,57 +14,64 @@ namespace seamline {
 class DeviceRunner {
 public:
     using Purpose = Pipeline::Purpose;
-    using Peers = std::vector<std::unique_ptr<DeviceRunner>>;
 
-    DeviceRunner(int index, std::unique_ptr<Device> device, const Evaluation& evaluation,
-                 const Kernels& kernels, const Peers& peers, std::stop_token stop, Purpose purpose)
-        : m_index(index), m_device(std::move(device)), m_evaluation(evaluation),
-          m_program(evaluation.program), m_peers(peers), m_purpose(purpose),
-          m_bench{evaluation.graph(),
-                  kernels,
-                  *m_device,
-                  Tensors(evaluation.graph().values.size()),
-                  Tensors(evaluation.graph().values.size()),
-                  std::move(stop)},
-          m_updater(evaluation.plan), m_mailbox(*m_device) {}
+    /// What all the runners of a pipeline have in common.
+    struct Setting {
+        const Evaluation& evaluation;
+        const Kernels& kernels;
+        const std::vector<Mailbox*>& mailboxes;
+        std::stop_token stop;
+        Purpose purpose;
+    };
+
+    DeviceRunner(int index, std::unique_ptr<Device> device, const Setting& setting, Whereabouts& whereabouts);
 
     Device& device() const { return *m_device; }
+    Mailbox& mailbox() { return m_mailbox; }
     const at::Tensor& state(ValueId value) const { return m_bench.state[value]; }
-    double lossSum() const { return m_lossSum; }
+    const ParameterUpdater& updater() const { return m_updater; }
 
+    /// `read` gives a new tensor on the device, or one on the host that is still to be rounded to its type.
     void load(const std::function<at::Tensor(ValueId)>& read);
-    void step(const Batch& batch);
+    /// Has the next step recorded, and later ones played. Returns why that cannot be, or nothing.
+    std::string startReplaying();
+
+    /// Queues a step's work. Throws an error that says where it failed.
+    void step(const Batch& batch, Probes* probes);
+    /// Adds this device's part, once its step has ended.
+    void report(StepResult& result) const;
+
     /// In inference, if the batch asks for them: the outputs of each micro-batch of the last step, on the
     /// host.
-    const std::vector<Tensors>& outputs() const { return m_outputs; }
+    const std::map<int, Tensors>& outputs() const { return m_outputs; }
 
 private:
-    static std::string describe(const Action& action);
+    /// Calls `work`, and adds to its errors where the device is.
+    void locatingErrors(const std::function<void()>& work) const;
     void perform(const Action& action, const Batch& batch);
     bool isLast(int stage) const { return stage + 1 == count(m_program.stages); }
-
-    void forward(const Action& action, const Batch& batch);
-    void keepOutputs(const Tensors& outputs);
-    void backward(const Action& action, const Batch& batch);
-    /// Copies the tensors into the receiver's memory.
-    void send(const Tensors& tensors, int receiver, const Action& address);
-    /// The first holder adds up, so that every copy gets the same bits.
-    void sumGradients(const SharedParameter& shared);
+    void pass(const Action& action, const Batch& batch);
+    Tensors forward(const Action& action, Tensors inputs, const Batch& batch);
+    Tensors backward(const Action& action, Tensors gradients);
+    void reduceNorm(const Batch& batch);
 
     int m_index;
     std::unique_ptr<Device> m_device;
     const Evaluation& m_evaluation;
     const Program& m_program;
-    const Peers& m_peers;
     Purpose m_purpose;
     Workbench m_bench;
     ParameterUpdater m_updater;
     Mailbox m_mailbox;
+    Stopwatch m_watch;
+    Exchange m_exchange;
+    std::optional<Replays> m_replays;
+
     std::map<std::pair<int, int>, StagePass> m_passes; ///< By stage and micro-batch.
     Tensors m_inHand;                                  ///< What the last action leaves for the next.
-    Tensors m_losses;
-    std::vector<Tensors> m_outputs;
-    double m_lossSum = 0;
+    std::map<int, at::Tensor> m_losses;                ///< By micro-batch.
+    std::map<int, Tensors> m_outputs;
+    at::Tensor m_norm;
 };
 
 } // namespace seamline

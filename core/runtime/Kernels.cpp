@@ -65,6 +65,12 @@ bool isUnknownWrite(const Node& node, const c10::Argument& parameter) {
                           : std::ranges::find(node.written, tensor) == node.written.end();
 }
 
+bool isSeeded(const c10::OperatorHandle& op, const Node& node) {
+    const bool isAttentionWithoutDropout =
+        node.baseName().find("attention") != std::string_view::npos && node.number("dropout_p", 0) == 0;
+    return op.hasTag(at::Tag::nondeterministic_seeded) && !node.isView && !isAttentionWithoutDropout;
+}
+
 /// Applies the conversions that Python's bindings would.
 c10::IValue coerce(c10::IValue value, const c10::Argument& parameter) {
     c10::TypePtr type = parameter.type();
@@ -103,8 +109,7 @@ struct Kernels::Bound {
     Bound() = default;
 
     Bound(const Graph& graph, const Node& node, bool hasBoundaries)
-        : op(findOperator(graph, node)),
-          isRandom(op->hasTag(at::Tag::nondeterministic_seeded) && !node.isView) {
+        : op(findOperator(graph, node)), isRandom(isSeeded(*op, node)) {
         static const Argument dense{.value = false};
         for (const c10::Argument& parameter : op->schema().arguments()) {
             const Argument* given = node.findArgument(parameter.name());
@@ -227,6 +232,10 @@ void Kernels::run(NodeId id, Tensors& frame, const Tensors& state, Device& devic
     }
     if (m_hasBoundaries && !node.isView && !node.isInPlace)
         requireKnownViews(id, frame, state);
+}
+
+bool Kernels::isRandom(NodeId id) const {
+    return m_bound[id].isRandom;
 }
 
 void Kernels::runBranch(NodeId id, Tensors& frame, const Tensors& state, Device& device,

@@ -24,6 +24,8 @@ public:
     /// Runs a node. `frame` is indexed by value, and `state` supplies what it lacks. Thread-safe.
     void run(NodeId id, Tensors& frame, const Tensors& state, Device& device, uint64_t microbatchSeed) const;
 
+    bool isRandom(NodeId id) const;
+
 private:
     struct Bound;
 

@@ -1,36 +1,63 @@
 #include "core/runtime/Mailbox.h"
 
-#include <ATen/ops/empty.h>
-
 namespace seamline {
 
 void Mailbox::post(const Action& address, const std::vector<int64_t>& bytes) {
     Tensors buffers;
     for (const int64_t size : bytes)
-        buffers.push_back(at::empty({size}, at::TensorOptions(at::kByte).device(m_owner.location())));
-    put(m_buffers, address, std::move(buffers));
+        buffers.push_back(emptyBytes(size, m_owner.location()));
+    put(m_buffers, address, {std::move(buffers), m_owner.now()});
 }
 
-void Mailbox::send(const Action& address, const Tensors& tensors, const std::stop_token& stop) {
-    Tensors message = await(m_buffers, address, stop);
-    m_owner.use([&] {
-        for (size_t i = 0; i < tensors.size(); ++i)
-            message[i] = tensors[i].defined() ? compactCopyInto(message[i], tensors[i]) : at::Tensor();
-    });
-    put(m_messages, address, std::move(message));
+Mailbox::Parcel Mailbox::reserve(const Action& address, const std::stop_token& stop) {
+    return await(m_buffers, address, stop);
+}
+
+void Mailbox::deliver(const Action& address, Parcel buffers, const Tensors& tensors, Device& sender) {
+    Tensors message(tensors.size());
+    Tensors targets;
+    Tensors sources;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+        if (!tensors[i].defined())
+            continue;
+        const at::Tensor& source = sources.emplace_back(withoutRepeats(tensors[i]));
+        if (at::Tensor& buffer = buffers.tensors[i]; buffer.nbytes() < source.nbytes()) {
+            m_wasEntered = true;
+            buffer.reset();
+            m_owner.use(
+                [&] { buffer = emptyBytes(static_cast<int64_t>(source.nbytes()), m_owner.location()); });
+        }
+        targets.push_back(denseIn(buffers.tensors[i], source));
+        message[i] = expandedLike(targets.back(), tensors[i]);
+    }
+    // A CPU worker cannot wait for an event, so the GPU fetches from it, and is waited for.
+    Instant arrival;
+    if (sender.location().is_cpu() && !m_owner.location().is_cpu()) {
+        m_wasEntered = true;
+        m_owner.use([&] { sender.copyAside(Device::Lane::Peer, targets, sources, {}); });
+    } else
+        arrival = sender.copyAside(Device::Lane::Peer, targets, sources, buffers.ready);
+    // From here on, only the owner may decide when its memory is freed.
+    targets.clear();
+    buffers.tensors.clear();
+    put(m_messages, address, {std::move(message), std::move(arrival)});
 }
 
 Tensors Mailbox::take(const Action& address, const std::stop_token& stop) {
-    return await(m_messages, address, stop);
+    Parcel message = await(m_messages, address, stop);
+    m_owner.waitFor(message.ready);
+    return std::move(message.tensors);
 }
 
-void Mailbox::put(Slots& slots, const Action& address, Tensors tensors) {
-    const std::scoped_lock lock(m_mutex);
-    slots[address] = std::move(tensors);
+void Mailbox::put(Slots& slots, const Action& address, Parcel parcel) {
+    {
+        const std::scoped_lock lock(m_mutex);
+        slots[address] = std::move(parcel);
+    }
     m_changed.notify_all();
 }
 
-Tensors Mailbox::await(Slots& slots, const Action& address, const std::stop_token& stop) {
+Mailbox::Parcel Mailbox::await(Slots& slots, const Action& address, const std::stop_token& stop) {
     std::unique_lock lock(m_mutex);
     if (!m_changed.wait(lock, stop, [&] { return slots.contains(address); }))
         throw Error(Error::Kind::Cancelled, "another stage failed.");

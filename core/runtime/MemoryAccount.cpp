@@ -22,11 +22,9 @@ void MemoryAccount::charge(int64_t bytes) {
 }
 
 void MemoryAccount::requireWithinCap() const {
-    if (m_capBytes && m_peakBytes > *m_capBytes)
-        throw failure(
-            "out of memory: {} needs at least {}, and is held to {}. Add checkpoints or cuts, use a smaller "
-            "batch, or allow more memory.",
-            m_owner, formatBytes(m_peakBytes), formatBytes(*m_capBytes));
+    if (isOverCap())
+        throw failure("out of memory: {} needs at least {}, and is held to {}.", m_owner,
+                      formatBytes(m_peakBytes), formatBytes(m_capBytes.value_or(0)));
 }
 
 } // namespace seamline

@@ -18,8 +18,10 @@ public:
 
     /// Negative bytes are a credit.
     void charge(int64_t bytes);
-    /// Throws if the peak has gone over the cap.
+    /// Whether the peak has gone over the cap.
+    bool isOverCap() const { return m_capBytes && m_peakBytes > *m_capBytes; }
     void requireWithinCap() const;
+    int64_t liveBytes() const { return m_liveBytes; }
 
     int64_t peakBytes() const { return m_peakBytes; }
     /// Lowers the peak to what is live now, and returns that.

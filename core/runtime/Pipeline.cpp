@@ -6,18 +6,29 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/cat.h>
 
+#include <algorithm>
+
 namespace seamline {
 
+double StepResult::idleFraction() const {
+    double busy = 0;
+    for (const std::vector<Span>& device : spans)
+        for (const Span& span : device)
+            busy += span.endSeconds - span.beginSeconds;
+    return std::max(0.0, 1 - busy / (seconds * count(spans)));
+}
+
 Pipeline::Pipeline(const Evaluation& evaluation, const Kernels& kernels, const Machine& machine,
-                   Purpose purpose)
-    : m_crew(count(evaluation.plan.devices)) {
+                   Purpose purpose, Board& board, Crew::Alarm onFailure)
+    : m_evaluation(evaluation), m_crew(count(evaluation.plan.devices), std::move(onFailure)) {
+    const DeviceRunner::Setting setting{evaluation, kernels, m_mailboxes, m_crew.failed(), purpose};
     for (const DeviceChoice& choice : evaluation.plan.devices) {
         const int index = count(m_runners);
         MemoryAccount& account =
             MemoryAccount::open(fmt::format("device {} ({})", index, choice.name), choice.memoryBytes);
-
-        m_runners.push_back(std::make_unique<DeviceRunner>(index, makeDevice(choice, account), evaluation,
-                                                           kernels, m_runners, m_crew.failed(), purpose));
+        m_runners.push_back(
+            std::make_unique<DeviceRunner>(index, makeDevice(choice, account), setting, board.of(index)));
+        m_mailboxes.push_back(&m_runners.back()->mailbox());
     }
     // Each thread reads this setting when it first uses LibTorch. A reference keeps that of its run, since
     // the number of threads changes the order of sums.
@@ -38,45 +49,83 @@ void Pipeline::onEachDevice(const std::function<void(DeviceRunner&)>& job) {
 void Pipeline::loadWeights(const Model& model, uint64_t seed) {
     onEachDevice([&](DeviceRunner& runner) {
         WeightReader reader(model, seed);
-        runner.load([&](ValueId value) {
-            return reader.read(model.graph->values[value], runner.device().location());
+        runner.load([&](ValueId id) {
+            const Value& stored = model.graph->values[id];
+            const Value& used = m_evaluation.graph().values[id];
+            if (!stored.payload || stored.type.dtype == used.type.dtype)
+                return reader.read(used, runner.device().location());
+            at::Tensor exact;
+            outsideAccounts([&] { exact = reader.read(stored, c10::kCPU); });
+            return exact;
         });
     });
 }
 
-void Pipeline::copyWeights(const Pipeline& source) {
+void Pipeline::copyWeights(const Tensors& state) {
     onEachDevice([&](DeviceRunner& runner) {
-        runner.load([&](ValueId value) {
-            return compactCopy(source.copiesOf(value).front(), runner.device().location());
-        });
+        runner.load([&](ValueId value) { return compactCopy(state[value], runner.device().location()); });
     });
 }
 
-double Pipeline::step(const Batch& batch) {
-    onEachDevice([&](DeviceRunner& runner) { runner.step(batch); });
-    double sum = 0;
+std::vector<std::string> Pipeline::startReplaying() {
+    std::vector<std::string> refusals;
+    for (size_t index = 0; index < m_runners.size(); ++index)
+        if (const std::string obstacle = m_runners[index]->startReplaying(); !obstacle.empty())
+            refusals.push_back(
+                fmt::format("Device {} runs without CUDA graphs, because {}.", index, obstacle));
+    return refusals;
+}
+
+StepResult Pipeline::step(const Batch& batch, Probes* probes) {
+    StepResult result{std::chrono::steady_clock::now()};
+    onEachDevice([&](DeviceRunner& runner) { runner.step(batch, probes); });
+    result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - result.start).count();
     for (const auto& runner : m_runners)
-        sum += runner->lossSum();
-    return sum * batch.lossScale;
+        runner->report(result);
+    result.loss *= batch.lossWeight;
+    result.hasOverflowed = m_evaluation.plan.scalesLoss() && !std::isfinite(result.gradientNorm.value_or(0));
+    return result;
+}
+
+std::vector<const DeviceRunner*> Pipeline::holdersOf(ValueId value) const {
+    std::vector<const DeviceRunner*> holders;
+    for (const auto& runner : m_runners)
+        if (runner->state(value).defined())
+            holders.push_back(runner.get());
+    return holders;
 }
 
 Tensors Pipeline::copiesOf(ValueId value) const {
     Tensors copies;
-    for (const auto& runner : m_runners)
-        if (runner->state(value).defined())
-            copies.push_back(runner->state(value));
+    for (const DeviceRunner* holder : holdersOf(value))
+        copies.push_back(holder->state(value));
     return copies;
 }
 
+Tensors Pipeline::gradientsOf(ValueId value) const {
+    Tensors gradients;
+    for (const DeviceRunner* holder : holdersOf(value))
+        gradients.push_back(holder->updater().gradientOf(value));
+    return gradients;
+}
+
+at::Tensor Pipeline::weightOf(ValueId value) const {
+    const DeviceRunner& holder = *holdersOf(value).front();
+    return m_evaluation.graph().values[value].isTrainable ? holder.updater().weightOf(value)
+                                                          : holder.state(value);
+}
+
 Tensors Pipeline::outputs() const {
-    const std::vector<Tensors>& microbatches = m_runners.back()->outputs();
-    Tensors joined;
-    for (size_t index = 0; !microbatches.empty() && index < microbatches.front().size(); ++index) {
-        Tensors parts;
-        for (const Tensors& outputs : microbatches)
-            parts.push_back(outputs[index].dim() == 0 ? outputs[index].unsqueeze(0) : outputs[index]);
-        joined.push_back(at::cat(parts));
+    std::vector<Tensors> parts; // By output.
+    for (const auto& [microbatch, outputs] :
+         m_runners[m_evaluation.program.stages.back().device]->outputs()) {
+        parts.resize(outputs.size());
+        for (size_t index = 0; index < outputs.size(); ++index)
+            parts[index].push_back(outputs[index].dim() == 0 ? outputs[index].unsqueeze(0) : outputs[index]);
     }
+    Tensors joined;
+    for (const Tensors& output : parts)
+        joined.push_back(at::cat(output));
     return joined;
 }
 

@@ -1,13 +1,29 @@
 #pragma once
 
+#include "core/remote/Board.h"
 #include "core/runtime/Batches.h"
 #include "core/runtime/Crew.h"
 #include "core/runtime/Kernels.h"
+#include "core/runtime/Stopwatch.h"
 #include "core/study/Study.h"
 
 namespace seamline {
 
 class DeviceRunner;
+class Mailbox;
+class Probes;
+
+struct StepResult {
+    std::chrono::steady_clock::time_point start;
+    double seconds = 0;
+    double loss = 0;
+    /// Before clipping and without the loss scale, if the plan needs it.
+    std::optional<double> gradientNorm;
+    bool hasOverflowed = false;           ///< The loss scale was too large, so nothing was updated.
+    std::vector<std::vector<Span>> spans; ///< By device.
+
+    double idleFraction() const;
+};
 
 /// A program loaded on its devices, each with its own thread, memory account and copy of the state it uses.
 class Pipeline {
@@ -15,26 +31,38 @@ public:
     /// A reference computes gradients, and updates nothing.
     enum class Purpose : uint8_t { Run, Reference };
 
-    /// The evaluation and the kernels must outlive the pipeline.
-    Pipeline(const Evaluation& evaluation, const Kernels& kernels, const Machine& machine, Purpose purpose);
+    /// The evaluation, the kernels and the board must outlive the pipeline. `onFailure` hears of the first
+    /// failure at once, while other devices may still be in a long kernel.
+    Pipeline(const Evaluation& evaluation, const Kernels& kernels, const Machine& machine, Purpose purpose,
+             Board& board, Crew::Alarm onFailure = {});
     ~Pipeline();
 
     void loadWeights(const Model& model, uint64_t seed);
-    /// Takes over another pipeline's current parameters and buffers.
-    void copyWeights(const Pipeline& source);
+    /// Starts over from these parameters and buffers, which are indexed by value.
+    void copyWeights(const Tensors& state);
+    /// Has later steps run as CUDA graphs where they can. Call it after a step. Returns a sentence for each
+    /// device that cannot.
+    std::vector<std::string> startReplaying();
 
-    /// Runs one step, with all devices at once, and returns its loss. Gradients stay until the next.
-    double step(const Batch& batch);
+    /// Runs one step, with all devices at once. Gradients stay until the next.
+    StepResult step(const Batch& batch, Probes* probes = nullptr);
 
     /// Every device's copy of a parameter, buffer or constant. There is at least one.
     Tensors copiesOf(ValueId value) const;
+    /// Likewise the gradient of a trainable parameter as the optimizer got it, undefined if it had none.
+    Tensors gradientsOf(ValueId value) const;
+    /// The master weight of a parameter that has one, and else the first copy.
+    at::Tensor weightOf(ValueId value) const;
     /// Each output of the last step of inference, its micro-batches one after another.
     Tensors outputs() const;
     std::vector<int64_t> peakBytes() const;
 
 private:
     void onEachDevice(const std::function<void(DeviceRunner&)>& job);
+    std::vector<const DeviceRunner*> holdersOf(ValueId value) const;
 
+    const Evaluation& m_evaluation;
+    std::vector<Mailbox*> m_mailboxes;
     std::vector<std::unique_ptr<DeviceRunner>> m_runners;
     Crew m_crew;
 };

@@ -2,7 +2,10 @@
 
 #include "core/base/Statistics.h"
 #include "core/base/Units.h"
+#include "core/runtime/ChromeTrace.h"
+#include "core/runtime/LossScale.h"
 #include "core/runtime/Verifier.h"
+#include "core/runtime/Weights.h"
 
 #include <chrono>
 
@@ -13,30 +16,52 @@ namespace {
 void requireHostMemory(const Evaluation& evaluation, const std::optional<Evaluation>& reference) {
     int64_t bytes = 0;
     for (const Evaluation* part : {&evaluation, reference ? &*reference : nullptr})
-        for (int index = 0; part && index < count(part->plan.devices); ++index)
-            if (const DeviceEstimate& device = part->estimate.devices[index];
-                device.spec.backend.kind == DeviceKind::Cpu)
+        for (int index = 0; part && index < count(part->plan.devices); ++index) {
+            const DeviceEstimate& device = part->estimate.devices[index];
+            bytes += device.hostBytes;
+            if (device.spec.backend.kind == DeviceKind::Cpu)
                 bytes += std::min(device.peak.total(),
                                   part->plan.devices[index].memoryBytes.value_or(device.peak.total()));
+        }
     if (const int64_t available = availableHostBytes(); bytes > available)
         throw failure(
-            "out of memory: on CPU workers this run needs about {}, and this machine has {} free. Run it on "
-            "a larger machine, or try a smaller model or batch.",
+            "out of memory: this run needs about {} on the host, for CPU workers and offloads, and this "
+            "machine has {} free. Run it on a larger machine, or try a smaller model or batch.",
             formatBytes(bytes), formatBytes(available));
 }
 
-void save(const Pipeline& pipeline, const Graph& graph, const RunRequest& request) {
-    NamedTensors gradients;
+/// In the types of the model's file. What a precision has only rounded comes from there again.
+NamedTensors weightsOf(const Pipeline& pipeline, const Graph& graph, const Model& model, uint64_t seed) {
+    WeightReader reader(model, seed);
     NamedTensors weights;
-    for (ValueId id = 0; id < count(graph.values); ++id) {
-        for (const std::string& name : graph.values[id].stateNames) {
-            const at::Tensor tensor = pipeline.copiesOf(id).front();
-            if (graph.values[id].isPersistent)
-                weights[name] = tensor;
-            if (graph.values[id].isTrainable && tensor.grad().defined())
-                gradients[name] = tensor.grad();
-        }
+    for (ValueId id = 0; id < count(model.graph->values); ++id) {
+        const Value& value = graph.values[id];
+        const Value& stored = model.graph->values[id];
+        if (value.stateNames.empty() || !value.isPersistent)
+            continue;
+        const bool isUntouched = !value.isTrainable && graph.storageOf(id).lastWrite == none;
+        const at::Tensor tensor =
+            isUntouched && stored.payload && stored.type.dtype != value.type.dtype
+                ? reader.read(stored, c10::kCPU)
+                : pipeline.weightOf(id).detach().cpu().to(toScalarType(stored.type.dtype));
+        for (const std::string& name : value.stateNames)
+            weights[name] = tensor;
     }
+    return weights;
+}
+
+NamedTensors gradientsOf(const Pipeline& pipeline, const Graph& graph) {
+    NamedTensors gradients;
+    for (ValueId id = 0; id < count(graph.values); ++id)
+        if (const at::Tensor gradient =
+                graph.values[id].isTrainable ? pipeline.gradientsOf(id).front() : at::Tensor();
+            gradient.defined())
+            for (const std::string& name : graph.values[id].stateNames)
+                gradients[name] = gradient;
+    return gradients;
+}
+
+void save(const Pipeline& pipeline, const Graph& graph, const Model& model, const RunRequest& request) {
     if (!request.outputsFile.empty()) {
         NamedTensors outputs;
         for (const at::Tensor& output : pipeline.outputs())
@@ -44,22 +69,64 @@ void save(const Pipeline& pipeline, const Graph& graph, const RunRequest& reques
         writeSafetensors(request.outputsFile, outputs);
     }
     if (!request.gradientsFile.empty())
-        writeSafetensors(request.gradientsFile, gradients);
+        writeSafetensors(request.gradientsFile, gradientsOf(pipeline, graph));
     if (!request.weightsFile.empty())
-        writeSafetensors(request.weightsFile, weights);
+        writeSafetensors(request.weightsFile, weightsOf(pipeline, graph, model, request.seed));
 }
 
-/// The first step also pays for page faults and for choosing kernels.
-double typicalSeconds(std::vector<double> seconds) {
-    if (seconds.size() > 1)
-        seconds.erase(seconds.begin());
-    return median(std::move(seconds));
-}
+/// The steps so far.
+class Logbook {
+public:
+    Logbook(const RunRequest& request, const RunObserver& observer)
+        : m_request(request), m_observer(observer) {}
 
-Measurement train(const RunRequest& request, const RunObserver& observer) {
-    if (request.plan.precision == Precision::Fp16Mixed && !request.plan.isInference)
-        throw badInput("this version estimates fp16-mixed but cannot train in it, for lack of a loss scale. "
-                       "Export the model in bfloat16 or float32.");
+    void add(const StepResult& result, double lossScale) {
+        const Plan& plan = m_request.plan;
+        m_seconds.push_back(result.seconds);
+        m_idleFractions.push_back(result.idleFraction());
+        if (!plan.isInference)
+            m_measurement.losses.push_back(result.loss);
+        if (result.gradientNorm)
+            m_measurement.gradientNorms.push_back(*result.gradientNorm);
+        if (plan.scalesLoss())
+            m_measurement.lossScales.push_back(lossScale);
+
+        const int step = count(m_seconds);
+        if (result.hasOverflowed)
+            m_observer.notice({fmt::format("Step {} is skipped, because its gradients overflow at a loss "
+                                           "scale of {}. The scale is halved.",
+                                           step, lossScale)});
+        m_observer.progress({fmt::format("Step {} of {}: {} in {}", step, m_request.steps,
+                                         plan.isInference ? "done" : fmt::format("loss {:.6g}", result.loss),
+                                         formatSeconds(result.seconds)),
+                             static_cast<double>(step) / m_request.steps});
+    }
+
+    Measurement close(const Pipeline& pipeline) {
+        m_measurement.stepSeconds = typical(m_seconds);
+        m_measurement.idleFraction = typical(m_idleFractions);
+        m_measurement.peakBytes = pipeline.peakBytes();
+        for (const DeviceChoice& device : m_request.plan.devices)
+            m_measurement.deviceNames.push_back(device.name);
+        return m_measurement;
+    }
+
+private:
+    /// The first step also pays for page faults and for choosing kernels, and the second for CUDA graphs.
+    double typical(const std::vector<double>& figures) const {
+        return median({figures.begin() + std::min(m_request.usesCudaGraphs ? 2 : 1, count(figures) - 1),
+                       figures.end()});
+    }
+
+    const RunRequest& m_request;
+    const RunObserver& m_observer;
+    Measurement m_measurement;
+    std::vector<double> m_seconds;
+    std::vector<double> m_idleFractions;
+};
+
+Measurement train(const RunRequest& request, Board& board, const RunObserver& observer,
+                  const Crew::Alarm& onFailure) {
     const Machine machine = machineFor(request.plan);
     Study study = studyOf(request.plan, request.modelFile, machine);
     const Evaluation evaluation = study.evaluate(request.plan);
@@ -74,39 +141,43 @@ Measurement train(const RunRequest& request, const RunObserver& observer) {
     if (!study.model().hasWeights)
         observer.notice({"The model file has no weights, so the run uses random ones."});
     observer.progress({"Loading the weights", 0});
-    Pipeline pipeline(evaluation, kernels, machine, Pipeline::Purpose::Run);
-    withContext("loading the weights", [&] { pipeline.loadWeights(study.model(), request.seed); });
+    Pipeline pipeline(evaluation, kernels, machine, Pipeline::Purpose::Run, board, onFailure);
+    pipeline.loadWeights(study.model(), request.seed);
     std::optional<Verifier> verifier;
     if (reference)
         verifier.emplace(std::move(*reference), kernels, machine);
 
-    Measurement measurement;
-    std::vector<double> seconds;
-    for (int step = 0; step < request.steps; ++step) {
-        Batch batch = batches.forStep(step);
+    Logbook logbook(request, observer);
+    ChromeTrace trace(evaluation);
+    LossScale scale(request.lossScale);
+    Batch batch;
+    for (int step = 0; step < request.steps && (!verifier || verifier->result().agrees); ++step) {
+        batch = batches.forStep(step);
+        batch.lossScale = request.plan.scalesLoss() ? scale.value() : 1;
         batch.keepsOutputs = request.verify || (!request.outputsFile.empty() && step + 1 == request.steps);
+        if (step == 1 && request.usesCudaGraphs)
+            for (const std::string& refusal : pipeline.startReplaying())
+                observer.notice({refusal});
         if (verifier)
             verifier->beforeStep(pipeline);
-        const auto start = std::chrono::steady_clock::now();
-        const double loss = pipeline.step(batch);
-        seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-        if (!request.plan.isInference)
-            measurement.losses.push_back(loss);
+        const StepResult result = pipeline.step(batch);
         if (verifier)
-            verifier->afterStep(pipeline, batch, loss, step);
-        observer.progress({fmt::format("Step {} of {}: {} in {}", step + 1, request.steps,
-                                       request.plan.isInference ? "done" : fmt::format("loss {:.6g}", loss),
-                                       formatSeconds(seconds.back())),
-                           (step + 1.0) / request.steps});
+            verifier->afterStep(pipeline, batch, result, step);
+        scale.afterStep(result.hasOverflowed);
+        logbook.add(result, batch.lossScale);
+        if (!request.traceFile.empty())
+            trace.add(step, result);
     }
 
-    measurement.stepSeconds = typicalSeconds(seconds);
-    measurement.peakBytes = pipeline.peakBytes();
-    for (const DeviceChoice& device : request.plan.devices)
-        measurement.deviceNames.push_back(device.name);
-    if (verifier)
+    Measurement measurement = logbook.close(pipeline);
+    save(pipeline, evaluation.graph(), study.model(), request);
+    if (!request.traceFile.empty())
+        trace.save(request.traceFile);
+    if (verifier) {
+        if (!verifier->result().agrees)
+            verifier->findFirstNode(pipeline, batch);
         measurement.verification = verifier->result();
-    save(pipeline, evaluation.graph(), request);
+    }
     return measurement;
 }
 
@@ -128,8 +199,9 @@ Study studyOf(Plan plan, const std::string& modelFile, const Machine& machine) {
     return Study::of(plan, machine, {});
 }
 
-Measurement run(const RunRequest& request, const RunObserver& observer) {
-    return withOwnErrors([&] { return train(request, observer); });
+Measurement run(const RunRequest& request, Board& board, const RunObserver& observer,
+                const Crew::Alarm& onFailure) {
+    return withOwnErrors([&] { return train(request, board, observer, onFailure); });
 }
 
 } // namespace seamline

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/remote/Worker.h"
+#include "core/runtime/Crew.h"
 #include "core/study/Study.h"
 
 namespace seamline {
@@ -10,7 +11,9 @@ Machine machineFor(const Plan& plan);
 /// Opens the archive of the plan's model, and traces nothing.
 Study studyOf(Plan plan, const std::string& modelFile, const Machine& machine);
 
-/// Carries out a request in this process. Throws Error, and nothing else.
-Measurement run(const RunRequest& request, const RunObserver& observer);
+/// Carries out a request in this process. Throws Error, and nothing else. `onFailure` hears of a device's
+/// failure before the others have stopped.
+Measurement run(const RunRequest& request, Board& board, const RunObserver& observer,
+                const Crew::Alarm& onFailure);
 
 } // namespace seamline

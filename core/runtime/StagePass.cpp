@@ -1,18 +1,28 @@
 #include "core/runtime/StagePass.h"
 
+#include "core/graph/WeightOperands.h"
+
 #include <ATen/core/grad_mode.h>
 
 #include <algorithm>
 
 namespace seamline {
 
-Tensors StagePass::forward(Tensors feeds, Tensors received) {
+void Workbench::reach(NodeId node) const {
+    device.account().requireWithinCap();
+    if (stop.stop_requested())
+        throw Error(Error::Kind::Cancelled, "another stage failed.");
+    whereabouts.node = node;
+}
+
+Tensors StagePass::forward(Tensors inputs) {
     Tensors& frame = m_bench.frame;
-    for (size_t i = 0; i < feeds.size(); ++i)
-        frame[m_stage.feeds[i]] = std::move(feeds[i]);
-    for (size_t i = 0; i < received.size(); ++i)
-        frame[m_stage.received[i]] = std::move(received[i]);
+    auto input = inputs.begin();
+    for (const std::vector<ValueId>* values : {&m_stage.received, &m_stage.feeds})
+        for (const ValueId value : *values)
+            frame[value] = std::move(*input++);
     m_records = record(m_stage.blocks);
+    m_offload.finishSending();
 
     Tensors sent;
     for (const ValueId value : m_stage.sent)
@@ -23,40 +33,57 @@ Tensors StagePass::forward(Tensors feeds, Tensors received) {
 Tensors StagePass::backward(Tensors gradients) {
     for (size_t i = 0; i < gradients.size(); ++i)
         m_gradients[m_stage.sent[i]] = std::move(gradients[i]);
+    m_isRecomputing = true;
+    m_offload.prefetch();
     backward(m_stage.blocks, std::move(m_records));
 
     Tensors results;
     for (const ValueId value : m_stage.received)
         results.push_back(std::move(m_gradients[value]));
+    m_gradients.clear();
     return results;
 }
 
+void StagePass::weightGradients() {
+    m_deferred.finish([this](NodeId node) { m_bench.reach(node); });
+}
+
 std::vector<StagePass::Record> StagePass::record(const std::vector<Block>& blocks) {
-    Tensors& frame = m_bench.frame;
     std::vector<Record> records;
     for (const Block& block : blocks) {
         Record& entry = records.emplace_back();
-        if (block.isCheckpoint()) {
-            for (const ValueId input : block.inputs)
-                if (!std::ranges::binary_search(block.snapshots, input))
-                    entry.kept.emplace_back(input, frame[input].detach());
-            for (const ValueId value : block.snapshots) {
-                const at::Tensor& current = tensorOf(value);
-                entry.kept.emplace_back(value, compactCopy(current, current.device()));
-            }
-            const at::NoGradGuard savesNothing;
-            run(block);
+        if (!block.isOffloaded) {
+            record(block, entry);
             continue;
         }
-        for (const ValueId input : block.inputs)
-            frame[input] = m_bench.graph.values[input].needsGradientAt(block.nodes.begin)
-                               ? BlockGraph::input(frame[input], input, m_gradients)
-                               : frame[input].detach();
-        run(block);
-        for (const ValueId output : block.outputs)
-            entry.graph.addOutput(frame[output], output);
+        Tensors state;
+        for (const ValueId value : m_stage.state)
+            state.push_back(m_bench.state[value]);
+        m_offload.send(state, [&] { record(block, entry); });
     }
     return records;
+}
+
+void StagePass::record(const Block& block, Record& entry) {
+    Tensors& frame = m_bench.frame;
+    if (block.isCheckpoint()) {
+        for (const ValueId input : block.inputs)
+            if (!std::ranges::binary_search(block.snapshots, input))
+                entry.kept.emplace_back(input, m_offload.keep(frame[input]));
+        for (const ValueId value : block.snapshots)
+            entry.kept.emplace_back(value,
+                                    m_offload.keep(compactCopy(tensorOf(value), tensorOf(value).device())));
+        const at::NoGradGuard savesNothing;
+        run(block);
+        return;
+    }
+    for (const ValueId input : block.inputs)
+        frame[input] = m_bench.graph.values[input].needsGradientAt(block.nodes.begin)
+                           ? BlockGraph::input(frame[input], input, m_gradients)
+                           : frame[input].detach();
+    run(block);
+    for (const ValueId output : block.outputs)
+        entry.graph.addOutput(frame[output], output);
 }
 
 void StagePass::run(const Block& block) {
@@ -67,39 +94,77 @@ void StagePass::run(const Block& block) {
 }
 
 void StagePass::run(const Block& block, const Step& step) {
-    if (m_bench.stop.stop_requested())
-        throw Error(Error::Kind::Cancelled, "another stage failed.");
+    m_bench.reach(step.node);
     const Node& node = m_bench.graph.nodes[step.node];
     Tensors& frame = m_bench.frame;
-    try {
-        if (step.isReplay && node.isInPlace) {
-            frame[node.outputs.front()] = tensorOf(node.firstTensor());
-        } else if (node.replacesBuffer) {
-            tensorOf(node.firstTensor()) =
-                compactCopy(tensorOf(node.tensor("src")), m_bench.device.location());
-        } else {
-            m_bench.kernels.run(step.node, frame, m_bench.state, m_bench.device, m_seed);
-        }
-        m_bench.device.account().requireWithinCap();
-    } catch (const std::exception& error) {
-        throw failure("node {}: {}", m_bench.graph.describe(step.node), messageOf(error));
-    }
+    if (step.isReplay && node.isInPlace)
+        frame[node.outputs.front()] = tensorOf(node.firstTensor());
+    else if (node.replacesBuffer)
+        tensorOf(node.firstTensor()) = compactCopy(tensorOf(node.tensor("src")), m_bench.device.location());
+    else
+        compute(step);
     for (const ValueId value : block.freedBy(step))
         frame[value].reset();
+}
+
+void StagePass::compute(const Step& step) {
+    const Node& node = m_bench.graph.nodes[step.node];
+    Tensors& frame = m_bench.frame;
+    const bool recordsGradient = node.runsBackward && at::GradMode::is_enabled();
+    const uint64_t firstNumber = nextAutogradNumber();
+    const auto call = [&] { m_bench.kernels.run(step.node, frame, m_bench.state, m_bench.device, m_seed); };
+
+    m_bench.device.pushLabel(node.name);
+    if (m_action.isSplit && step.defersWeights && recordsGradient) {
+        const std::vector<WeightOperand> weights = weightOperands(m_bench.graph, step.node);
+        Tensors parameters;
+        for (const WeightOperand& weight : weights)
+            parameters.push_back(m_bench.state[weight.parameter]);
+        std::vector<at::Tensor*> inputs;
+        for (const ValueId input : node.inputs)
+            if (!hasOperand(weights, input) && tensorOf(input).requires_grad())
+                inputs.push_back(&tensorOf(input));
+        m_deferred.split(step.node, inputs, parameters, frame[node.outputs.front()], call);
+    } else {
+        call();
+    }
+    m_bench.device.popLabel();
+
+    if (recordsGradient)
+        for (const ValueId output : node.outputs)
+            notifyInBackward(frame[output], firstNumber,
+                             [&bench = m_bench, id = step.node] { bench.reach(id); });
+    if (m_bench.probes && !step.isReplay)
+        m_bench.probes->watch(step.node, m_action.microbatch, m_isRecomputing, frame, m_bench.state);
 }
 
 void StagePass::backward(const std::vector<Block>& blocks, std::vector<Record> records) {
     for (; !records.empty(); records.pop_back()) {
         const Block& block = blocks[records.size() - 1];
+        if (block.isOffloaded)
+            m_offload.takeBack();
         if (!block.isCheckpoint()) {
             records.back().graph.backward(m_gradients);
+            separateGradients();
             continue;
         }
         for (auto& [value, tensor] : records.back().kept)
-            m_bench.frame[value] = std::move(tensor);
+            m_bench.frame[value] = std::exchange(tensor, {}).get();
         std::vector<Record> recomputed = record(block.children);
         clearFrame(block);
         backward(block.children, std::move(recomputed));
+    }
+}
+
+/// Autograd adopts a view of another gradient as a parameter's first, and adds the next ones to it in place.
+/// Here that other gradient can still be waiting for a later block, a later pass or its transfer.
+void StagePass::separateGradients() {
+    for (const ValueId value : m_stage.state) {
+        if (!m_bench.graph.values[value].isTrainable)
+            continue;
+        if (at::Tensor& gradient = m_bench.state[value].mutable_grad();
+            gradient.defined() && gradient.storage().use_count() > 1)
+            gradient = gradient.clone();
     }
 }
 

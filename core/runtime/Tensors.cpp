@@ -1,6 +1,7 @@
 #include "core/runtime/Tensors.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/empty.h>
 
 #include <array>
 
@@ -32,8 +33,6 @@ at::ScalarType toScalarType(DType dtype) {
     return types.at(static_cast<size_t>(dtype));
 }
 
-namespace {
-
 at::Tensor withoutRepeats(const at::Tensor& tensor) {
     at::Tensor source = tensor.detach();
     for (int64_t dim = 0; dim < source.dim(); ++dim)
@@ -42,11 +41,9 @@ at::Tensor withoutRepeats(const at::Tensor& tensor) {
     return source;
 }
 
-at::Tensor expandedLike(const at::Tensor& copy, const at::Tensor& tensor) {
-    return copy.sizes() == tensor.sizes() ? copy : copy.expand(tensor.sizes());
+at::Tensor expandedLike(const at::Tensor& part, const at::Tensor& tensor) {
+    return part.sizes() == tensor.sizes() ? part : part.expand(tensor.sizes());
 }
-
-} // namespace
 
 at::Tensor compactCopy(const at::Tensor& tensor, c10::Device device) {
     return expandedLike(
@@ -54,13 +51,15 @@ at::Tensor compactCopy(const at::Tensor& tensor, c10::Device device) {
         tensor);
 }
 
-at::Tensor compactCopyInto(const at::Tensor& buffer, const at::Tensor& tensor) {
-    const at::Tensor source = withoutRepeats(tensor);
-    const Sizes strides = source.is_non_overlapping_and_dense()
-                              ? source.strides().vec()
-                              : at::infer_dense_strides(source.sizes(), source.strides());
-    const at::Tensor copy = buffer.new_empty({0}, source.scalar_type());
-    return expandedLike(copy.set_(buffer.storage(), 0, source.sizes(), strides).copy_(source), tensor);
+at::Tensor emptyBytes(int64_t bytes, c10::Device device) {
+    return at::empty({bytes}, at::TensorOptions(at::kByte).device(device));
+}
+
+at::Tensor denseIn(const at::Tensor& buffer, const at::Tensor& model) {
+    const Sizes strides = model.is_non_overlapping_and_dense()
+                              ? model.strides().vec()
+                              : at::infer_dense_strides(model.sizes(), model.strides());
+    return buffer.new_empty({0}, model.scalar_type()).set_(buffer.storage(), 0, model.sizes(), strides);
 }
 
 std::string messageOf(const std::exception& error) {

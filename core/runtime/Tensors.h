@@ -15,8 +15,13 @@ at::ScalarType toScalarType(DType dtype);
 /// broadcast dimensions stay broadcast.
 at::Tensor compactCopy(const at::Tensor& tensor, c10::Device device);
 
-/// The same in the memory of `buffer`, which grows if it must.
-at::Tensor compactCopyInto(const at::Tensor& buffer, const at::Tensor& tensor);
+/// The part of a tensor that a compact copy holds, and that part broadcast again.
+at::Tensor withoutRepeats(const at::Tensor& tensor);
+at::Tensor expandedLike(const at::Tensor& part, const at::Tensor& tensor);
+
+at::Tensor emptyBytes(int64_t bytes, c10::Device device);
+/// A tensor in the memory of `buffer` that is like `model`, without its gaps.
+at::Tensor denseIn(const at::Tensor& buffer, const at::Tensor& model);
 
 /// An exception's message without LibTorch's backtrace.
 std::string messageOf(const std::exception& error);

@@ -1,5 +1,7 @@
 #include "core/runtime/Verifier.h"
 
+#include "core/runtime/Probes.h"
+
 #include <ATen/ops/zeros_like.h>
 
 namespace seamline {
@@ -9,6 +11,7 @@ struct Comparison {
     std::string what;
     double distance = 0;
     double referenceNorm = 0;
+    ValueId parameter = none; ///< For a gradient.
 };
 
 double normOf(const at::Tensor& tensor) {
@@ -25,34 +28,40 @@ Comparison compare(std::string what, const at::Tensor& ours, const at::Tensor& r
             normOf(b.masked_fill(sameInfinity, 0))};
 }
 
-at::Tensor gradientOf(const at::Tensor& parameter) {
-    return parameter.grad().defined() ? parameter.grad() : at::zeros_like(parameter);
+at::Tensor orZeros(const at::Tensor& gradient, const at::Tensor& parameter) {
+    return gradient.defined() ? gradient : at::zeros_like(parameter);
 }
 
 /// Some gradients are zero but for rounding, so a small share of the largest norm is always allowed.
-std::string firstDifference(const std::vector<Comparison>& comparisons, double tolerance) {
+const Comparison* firstDifference(const std::vector<Comparison>& comparisons, double tolerance) {
     double largest = 0;
     for (const Comparison& comparison : comparisons)
         largest = std::max(largest, comparison.referenceNorm);
-    for (const auto& [what, distance, norm] : comparisons) {
-        if (!std::isfinite(distance))
-            return fmt::format("{} is not finite, so it cannot be compared.", what);
-        if (distance > tolerance * (norm + largest / 100))
-            return fmt::format("{} differs from the uncut model's by {:.3g}, where its norm is {:.3g}.", what,
-                               distance, norm);
-    }
-    return {};
+    for (const Comparison& comparison : comparisons)
+        if (!std::isfinite(comparison.distance) ||
+            comparison.distance > tolerance * (comparison.referenceNorm + largest / 100))
+            return &comparison;
+    return nullptr;
+}
+
+std::string describe(const Comparison& difference) {
+    if (!std::isfinite(difference.distance))
+        return fmt::format("{} is not finite, so it cannot be compared.", difference.what);
+    return fmt::format("{} differs from the uncut model's by {:.3g}, where its norm is {:.3g}.",
+                       difference.what, difference.distance, difference.referenceNorm);
 }
 
 } // namespace
 
 Verifier::Verifier(Evaluation reference, const Kernels& kernels, const Machine& machine)
     : m_evaluation(std::move(reference)),
-      m_reference(m_evaluation, kernels, machine, Pipeline::Purpose::Reference) {}
+      m_reference(m_evaluation, kernels, machine, Pipeline::Purpose::Reference, m_board) {}
 
 Plan Verifier::referencePlan(Plan plan) {
     plan.cuts.clear();
     plan.checkpoints.clear();
+    plan.offloads.clear();
+    plan.customOrder.clear();
     plan.devices.resize(1);
     plan.devices.front().memoryBytes.reset();
     plan.schedule = Schedule::OneForwardOneBackward;
@@ -60,30 +69,51 @@ Plan Verifier::referencePlan(Plan plan) {
     return plan;
 }
 
-void Verifier::beforeStep(const Pipeline& run) {
-    m_reference.copyWeights(run);
+double Verifier::tolerance() const {
+    // Cuts change the order of some sums, which shows in the third digit of a 16-bit type.
+    return m_evaluation.plan.precision == Precision::Fp32 ? 1e-4 : 3e-2;
 }
 
-void Verifier::afterStep(const Pipeline& run, const Batch& batch, double loss, int step) {
-    const double referenceLoss = withContext("the uncut model", [&] { return m_reference.step(batch); });
+void Verifier::beforeStep(const Pipeline& run) {
+    const Graph& graph = m_evaluation.graph();
+    const std::vector<ValueId>& state = m_evaluation.program.devices.front().state;
+    m_start.resize(graph.values.size());
+    for (const ValueId value : state)
+        m_start[value] = run.copiesOf(value).front();
+    m_reference.copyWeights(m_start);
+    for (const ValueId value : state) {
+        const at::Tensor copy = m_reference.copiesOf(value).front().detach();
+        m_start[value] = graph.storageOf(value).lastWrite == none ? copy : compactCopy(copy, c10::kCPU);
+    }
+}
+
+void Verifier::afterStep(const Pipeline& run, const Batch& batch, const StepResult& result, int step) {
+    const StepResult uncut = withContext("the uncut model", [&] { return m_reference.step(batch); });
     const std::vector<Comparison> losses = {
-        {"the loss", std::abs(loss - referenceLoss), std::abs(referenceLoss)}};
+        {"the loss", std::abs(result.loss - uncut.loss), std::abs(uncut.loss)}};
+
     std::vector<Comparison> gradients;
     std::vector<Comparison> buffers;
     m_result.comparedTensors = 0;
-    for (ValueId id = 0; id < count(m_evaluation.graph().values); ++id) {
+    // Last first, as a backward pass comes to them.
+    for (ValueId id = count(m_evaluation.graph().values) - 1; id >= 0; --id) {
         const Value& value = m_evaluation.graph().values[id];
-        if (!value.isTrainable && value.role != Role::Buffer)
+        // Gradients that overflowed were not used.
+        if (value.isTrainable ? result.hasOverflowed || uncut.hasOverflowed : value.role != Role::Buffer)
             continue;
         ++m_result.comparedTensors;
         const at::Tensor reference = m_reference.copiesOf(id).front();
-        for (const at::Tensor& copy : run.copiesOf(id)) {
-            if (value.isTrainable)
-                gradients.push_back(compare(fmt::format("the gradient of '{}'", value.stateNames.front()),
-                                            gradientOf(copy), gradientOf(reference)));
-            else
+        if (!value.isTrainable) {
+            for (const at::Tensor& copy : run.copiesOf(id))
                 buffers.push_back(
                     compare(fmt::format("the buffer '{}'", value.stateNames.front()), copy, reference));
+            continue;
+        }
+        const at::Tensor expected = orZeros(m_reference.gradientsOf(id).front(), reference);
+        for (const at::Tensor& gradient : run.gradientsOf(id)) {
+            gradients.push_back(compare(fmt::format("the gradient of '{}'", value.stateNames.front()),
+                                        orZeros(gradient, reference), expected));
+            gradients.back().parameter = id;
         }
     }
 
@@ -95,15 +125,30 @@ void Verifier::afterStep(const Pipeline& run, const Batch& batch, double loss, i
         outputs.push_back(compare(fmt::format("output {}", index), ours[index], theirs[index]));
     m_result.comparedTensors += count(outputs);
 
-    // Cuts change the order of some sums, which shows in the third digit of a 16-bit type.
-    const double tolerance = m_evaluation.plan.precision == Precision::Fp32 ? 1e-4 : 3e-2;
     for (const std::vector<Comparison>& group : {losses, outputs, gradients, buffers}) {
-        if (const std::string difference = firstDifference(group, tolerance);
-            m_result.agrees && !difference.empty()) {
+        if (const Comparison* difference = firstDifference(group, tolerance())) {
             m_result.agrees = false;
-            m_result.difference = fmt::format("in step {}, {}", step + 1, difference);
+            m_result.difference = fmt::format("in step {}, {}", step + 1, describe(*difference));
+            m_lastWrongGradient = difference->parameter;
+            return;
         }
     }
+}
+
+void Verifier::findFirstNode(Pipeline& run, const Batch& batch) {
+    const Graph& graph = m_evaluation.graph();
+    Probes ours(graph);
+    Probes theirs(graph);
+    for (const auto& [pipeline, probes] : {std::pair(&run, &ours), std::pair(&m_reference, &theirs)}) {
+        pipeline->copyWeights(m_start);
+        pipeline->step(batch, probes);
+    }
+    std::string sentence = ours.firstDifference(theirs, tolerance());
+    if (sentence.empty() && m_lastWrongGradient != none)
+        sentence = fmt::format("That is the first to differ. It comes from {}.",
+                               Probes::sourceOfGradient(graph, m_lastWrongGradient));
+    m_result.difference +=
+        " " + (sentence.empty() ? "No node differed when the step was repeated." : sentence);
 }
 
 } // namespace seamline

@@ -17,12 +17,21 @@ public:
     static Plan referencePlan(Plan plan);
 
     void beforeStep(const Pipeline& run);
-    void afterStep(const Pipeline& run, const Batch& batch, double loss, int step);
+    void afterStep(const Pipeline& run, const Batch& batch, const StepResult& result, int step);
+    /// After a step that differs: repeats it in both, and adds the first node that differs to the result. The
+    /// run loses its weights.
+    void findFirstNode(Pipeline& run, const Batch& batch);
+
     const Verification& result() const { return m_result; }
 
 private:
+    double tolerance() const;
+
     Evaluation m_evaluation;
+    Board m_board{1};
     Pipeline m_reference;
+    Tensors m_start; ///< By value: the state before the step.
+    ValueId m_lastWrongGradient = none;
     Verification m_result;
 };
 

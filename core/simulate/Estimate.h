@@ -23,6 +23,7 @@ struct DeviceEstimate {
     std::shared_ptr<const DeviceCosts> costs; ///< They refer to the graph that was simulated.
     MemoryUse peak;
     int peakAction = 0;
+    int64_t hostBytes = 0;          ///< The most that it has offloaded at a time.
     std::vector<Interval> timeline; ///< One per action of the device's program.
 
     /// Negative if the device does not fit.
@@ -44,7 +45,10 @@ struct Estimate {
     bool fits() const;
     /// "from nominal rates", "from measured operators" and so on.
     std::string timeSource() const;
-    LinkSpec link(int from, int to) const { return linkBetween(devices[from].spec, devices[to].spec); }
+    LinkSpec link(int from, int to) const;
+    const PassProfile& profileOf(const Action& pass) const {
+        return stages[pass.stage].pass(pass.pass().kind);
+    }
     /// The message that a post or a receive is for.
     const MessageSizes& message(const Action& action) const;
 };

@@ -23,6 +23,15 @@ public:
         return count(m_entries) - 1;
     }
 
+    /// A copy of what `original` held, which has come back from the host.
+    Handle allocateLike(Handle original) {
+        const PassLog::Allocation model = m_log ? m_log->allocations[original] : PassLog::Allocation();
+        const Handle copy = allocate(bytesOf(original), model.origin, model.id);
+        if (m_log)
+            m_log->allocations[copy].isFetched = true;
+        return copy;
+    }
+
     Handle share(Handle handle) {
         if (handle != none)
             ++m_entries[handle].references;
@@ -39,6 +48,8 @@ public:
     }
 
     bool isShared(Handle handle) const { return m_entries[handle].references > 1; }
+    bool isAlive(Handle handle) const { return m_entries[handle].references > 0; }
+    int64_t bytesOf(Handle handle) const { return handle == none ? 0 : m_entries[handle].bytes; }
     int64_t liveBytes() const { return m_liveBytes; }
 
 private:

@@ -10,7 +10,9 @@ using enum Action::Kind;
 std::vector<ValueId> trainedOn(const Program& program, const Estimate& estimate, int device) {
     std::vector<ValueId> trained;
     for (const int stage : program.devices[device].stages)
-        std::ranges::copy(estimate.stages[stage].trainedParameters, std::back_inserter(trained));
+        for (const PassProfile& pass : estimate.stages[stage].passes)
+            std::ranges::transform(pass.gradients, std::back_inserter(trained),
+                                   &PassProfile::Gradient::parameter);
     std::ranges::sort(trained);
     trained.erase(std::ranges::unique(trained).begin(), trained.end());
     return trained;
@@ -18,7 +20,8 @@ std::vector<ValueId> trainedOn(const Program& program, const Estimate& estimate,
 
 MemoryLedger::MemoryLedger(const Program& program, const Estimate& estimate, int device)
     : m_program(program), m_estimate(estimate), m_costs(*estimate.devices[device].costs),
-      m_trained(trainedOn(program, estimate, device)) {
+      m_trained(trainedOn(program, estimate, device)),
+      m_hasGradient(m_trained.empty() ? 0 : m_trained.back() + 1) {
     const CostTable& table = m_costs.table();
     for (const int stage : program.devices[device].stages)
         m_stages[stage] = {};
@@ -27,7 +30,7 @@ MemoryLedger::MemoryLedger(const Program& program, const Estimate& estimate, int
     for (const ValueId parameter : m_trained) {
         const auto [masterBytes, momentBytes] = m_costs.optimizerBytes(parameter);
         m_held.optimizerBytes += masterBytes + momentBytes;
-        // Gradients are widened one at a time.
+        // Gradients are widened in groups no larger than the largest.
         m_updateScratchBytes = std::max(m_updateScratchBytes, masterBytes);
     }
     for (const SharedParameter& shared : program.sharedParameters)
@@ -42,52 +45,76 @@ int64_t MemoryLedger::bufferBytes(const Action& post) const {
     return bytes;
 }
 
+int64_t MemoryLedger::newGradientBytes(ValueId parameter) const {
+    return m_hasGradient[parameter] ? 0 : allocated(m_costs.table().bytes(parameter));
+}
+
 void MemoryLedger::begin(const Action& action) {
-    if (action.kind == PostActivations || action.kind == PostGradients) {
+    if (action.isPost()) {
         m_posts.push_back(action);
         m_held.activationBytes += bufferBytes(action);
     }
-    if (action.kind != Forward && action.kind != Backward)
+    if (!action.isPass())
         return;
-    // A pass counts its message, and what its forward pass saved, as its own.
+    // A pass counts its message, and what the pass before it left, as its own.
     const Action post{action.kind == Forward ? PostActivations : PostGradients, action.stage,
                       action.microbatch};
     if (std::erase(m_posts, post) > 0)
         m_held.activationBytes -= bufferBytes(post);
-    if (action.kind == Backward) {
-        --m_stages[action.stage].inFlight;
-        m_held.activationBytes -= m_estimate.stages[action.stage].retainedBytes;
-    }
+    if (action.kind == Forward)
+        return;
+    const StageProfile& profile = m_estimate.stages[action.stage];
+    const PassKind before = action.kind == WeightGradient ? PassKind::InputGradient : PassKind::Forward;
+    --m_stages[action.stage].waiting.at(static_cast<size_t>(before));
+    m_held.activationBytes -= profile.pass(before).retainedBytes;
+    m_hostBytes -= before == PassKind::Forward ? profile.offloadedBytes : 0;
 }
 
 MemoryUse MemoryLedger::peakOf(const Action& action) const {
     MemoryUse use = m_held;
-    if (action.kind == Forward) {
-        use.activationBytes += m_estimate.stages[action.stage].forwardPeakBytes;
-    } else if (action.kind == Backward) {
-        const StageProfile& profile = m_estimate.stages[action.stage];
-        const bool isFirst = !hasGradients(action.stage);
-        use.gradientBytes += isFirst ? profile.gradientBytesAtFirstPeak : 0;
-        use.activationBytes += isFirst ? profile.firstBackwardPeakBytes - profile.gradientBytesAtFirstPeak
-                                       : profile.laterBackwardPeakBytes;
-    } else if (action.kind == SumSharedGradients) {
+    if (action.kind == SumSharedGradients)
         use.activationBytes += m_sharingScratchBytes;
-    } else if (action.kind == OptimizerStep) {
+    else if (action.kind == OptimizerStep)
         use.activationBytes += m_updateScratchBytes;
+    else if (action.kind == ReduceNorm)
+        use.activationBytes += count(m_trained) * allocated(sizeof(float)) + m_updateScratchBytes;
+    if (!action.isPass())
+        return use;
+
+    const PassProfile& pass = m_estimate.profileOf(action);
+    const bool isFirst = !m_stages.at(action.stage).hasRun.at(static_cast<size_t>(action.kind));
+    int64_t ownBytes = isFirst ? pass.peakBeforeGradientsBytes : pass.peakBytes;
+    int64_t gradientBytes = 0;
+    int64_t keptBytes = 0;
+    for (const auto& [parameter, peakBytes] :
+         std::span(pass.gradients).first(isFirst ? pass.gradients.size() : 0)) {
+        keptBytes += newGradientBytes(parameter);
+        if (peakBytes + keptBytes > ownBytes + gradientBytes)
+            std::tie(ownBytes, gradientBytes) = std::pair(peakBytes, keptBytes);
     }
+    use.activationBytes += ownBytes;
+    use.gradientBytes += gradientBytes;
     return use;
 }
 
 void MemoryLedger::end(const Action& action) {
-    if (action.kind == Forward && m_program.trains) {
+    if (!action.isPass() || !m_program.trains)
+        return;
+    const PassProfile& pass = m_estimate.profileOf(action);
+    StageState& stage = m_stages[action.stage];
+    ++stage.waiting.at(static_cast<size_t>(action.kind));
+    m_held.activationBytes = checkedSum(m_held.activationBytes, pass.retainedBytes);
+    if (action.kind == Forward) {
         const int64_t lossBytes = action.stage + 1 == count(m_program.stages) ? allocated(sizeof(float)) : 0;
-        ++m_stages[action.stage].inFlight;
         m_lossBytes += lossBytes;
-        m_held.activationBytes =
-            checkedSum(m_held.activationBytes, m_estimate.stages[action.stage].retainedBytes + lossBytes);
-    } else if (action.kind == Backward && !std::exchange(m_stages[action.stage].hasGradients, true)) {
-        for (const ValueId parameter : m_estimate.stages[action.stage].trainedParameters)
-            m_held.gradientBytes += allocated(m_costs.table().bytes(parameter));
+        m_held.activationBytes += lossBytes;
+        m_hostBytes = checkedSum(m_hostBytes, m_estimate.stages[action.stage].offloadedBytes);
+    }
+    if (std::exchange(stage.hasRun.at(static_cast<size_t>(action.kind)), true))
+        return;
+    for (const PassProfile::Gradient& gradient : pass.gradients) {
+        m_held.gradientBytes += newGradientBytes(gradient.parameter);
+        m_hasGradient[gradient.parameter] = true;
     }
 }
 

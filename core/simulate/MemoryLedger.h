@@ -25,16 +25,22 @@ public:
     const std::vector<ValueId>& trained() const { return m_trained; }
     /// The posts whose buffers no pass has taken over.
     const std::vector<Action>& posts() const { return m_posts; }
-    /// Micro-batches between their forward and backward passes, without the current one.
-    int inFlight(int stage) const { return m_stages.at(stage).inFlight; }
-    bool hasGradients(int stage) const { return m_stages.at(stage).hasGradients; }
+    /// The micro-batches whose last pass in the stage was of this kind, without the current one.
+    int waitingAfter(PassKind kind, int stage) const {
+        return m_stages.at(stage).waiting.at(static_cast<size_t>(kind));
+    }
+    /// What the gradient of a trained parameter adds: nothing, once the step has one.
+    int64_t newGradientBytes(ValueId parameter) const;
+    /// What waits in the host's memory.
+    int64_t hostBytes() const { return m_hostBytes; }
     /// The losses of the micro-batches so far.
     int64_t lossBytes() const { return m_lossBytes; }
 
 private:
+    /// By kind of pass.
     struct StageState {
-        int inFlight = 0;
-        bool hasGradients = false;
+        std::array<int, 4> waiting{};
+        std::array<bool, 4> hasRun{};
     };
 
     int64_t allocated(int64_t bytes) const { return allocatedBytes(bytes, m_costs.kind()); }
@@ -44,10 +50,12 @@ private:
     const Estimate& m_estimate;
     const DeviceCosts& m_costs;
     std::vector<ValueId> m_trained;
+    std::vector<bool> m_hasGradient; ///< By value.
     MemoryUse m_held;
     std::vector<Action> m_posts;
     std::map<int, StageState> m_stages;
     int64_t m_lossBytes = 0;
+    int64_t m_hostBytes = 0;
     int64_t m_sharingScratchBytes = 0;
     int64_t m_updateScratchBytes = 0;
 };

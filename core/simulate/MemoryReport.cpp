@@ -11,29 +11,44 @@ namespace {
 
 using enum Action::Kind;
 using Origin = PassLog::Origin;
-using Logs = std::map<int, PassLog>; // By stage.
+/// The logs of one device's stages, each made when it is first asked for.
+class Logs {
+public:
+    Logs(const Graph& graph, const Program& program, const DeviceCosts& costs)
+        : m_graph(graph), m_program(program), m_costs(costs) {}
 
-Logs logsOf(const Graph& graph, const Program& program, const Estimate& estimate, int device) {
-    Logs logs;
-    for (const int stage : program.devices[device].stages)
-        profileStage(graph, *estimate.devices[device].costs, program.stages[stage], &logs[stage]);
-    return logs;
-}
+    const PassLog& of(int stage, bool isSplit) {
+        const auto [entry, isNew] = m_logs.try_emplace({stage, isSplit});
+        if (isNew)
+            entry->second = logStage(m_graph, m_costs, m_program.stages[stage], isSplit);
+        return entry->second;
+    }
 
-/// Empty unless the action is a pass.
-std::span<const PassLog::Moment> momentsOf(const Logs& logs, const Action& action) {
-    if (action.kind != Forward && action.kind != Backward)
-        return {};
-    const PassLog& log = logs.at(action.stage);
-    return action.kind == Forward ? std::span(log.moments).first(log.firstBackwardMoment)
-                                  : std::span(log.moments).subspan(log.firstBackwardMoment);
-}
+    /// Empty unless the action is a pass.
+    std::span<const PassLog::Moment> momentsOf(const Action& action) {
+        return action.isPass() ? of(action.stage, action.isSplit).momentsOf(action.pass().kind)
+                               : std::span<const PassLog::Moment>();
+    }
 
-MemoryUse useAt(const MemoryLedger& ledger, const Action& action, const PassLog::Moment& moment) {
-    MemoryUse use = ledger.held();
-    use.activationBytes += moment.bytes;
-    use.gradientBytes += ledger.hasGradients(action.stage) ? 0 : moment.keptGradientBytes;
-    return use;
+private:
+    const Graph& m_graph;
+    const Program& m_program;
+    const DeviceCosts& m_costs;
+    std::map<std::pair<int, bool>, PassLog> m_logs;
+};
+
+/// One for each moment of the pass.
+std::vector<MemoryUse> usesAt(std::span<const PassLog::Moment> moments, const PassProfile& pass,
+                              const MemoryLedger& ledger) {
+    std::vector<MemoryUse> uses;
+    MemoryUse base = ledger.held();
+    int kept = 0;
+    for (const PassLog::Moment& moment : moments) {
+        while (kept < moment.keptGradients)
+            base.gradientBytes += ledger.newGradientBytes(pass.gradients[kept++].parameter);
+        uses.emplace_back(base).activationBytes += moment.bytes;
+    }
+    return uses;
 }
 
 double secondsAt(const Interval& interval, const PassLog::Moment& moment) {
@@ -69,15 +84,15 @@ public:
     }
 
     void addBuffers(const Action& post, const Stage& stage, const MessageSizes& sizes) {
-        const std::vector<ValueId>& values = post.isBackward() ? stage.sent : stage.received;
+        const std::vector<ValueId>& values = post.carriesGradients() ? stage.sent : stage.received;
         for (size_t i = 0; i < values.size(); ++i)
-            add(TensorKind::Transfer, (post.isBackward() ? "gradient of " : "") + nameOf(values[i]),
+            add(TensorKind::Transfer, (post.carriesGradients() ? "gradient of " : "") + nameOf(values[i]),
                 allocatedBytes(sizes[i], m_costs.kind()), values[i]);
     }
 
-    void addSaved(const PassLog& log, int microbatches) {
+    void addSaved(const PassLog& log, int passEnd, int microbatches) {
         for (const PassLog::Allocation& allocation : log.allocations)
-            if (isSaved(log, allocation))
+            if (allocation.outlives(passEnd))
                 add(log, allocation, microbatches);
     }
 
@@ -102,7 +117,8 @@ public:
 
 private:
     static bool isSaved(const PassLog& log, const PassLog::Allocation& allocation) {
-        return allocation.born < log.firstBackwardMoment && allocation.died > log.firstBackwardMoment;
+        return allocation.isFetched || allocation.outlives(log.forwardEnd) ||
+               (log.backwardEnd < count(log.moments) && allocation.outlives(log.backwardEnd));
     }
 
     std::string nameOf(ValueId id) const {
@@ -123,7 +139,7 @@ private:
             kind = TensorKind::Saved;
         else if (origin == Origin::Message)
             kind = TensorKind::Transfer;
-        else if (allocation.born >= log.firstBackwardMoment && !isPassing)
+        else if (allocation.born >= log.forwardEnd && !isPassing)
             kind = TensorKind::Recomputed;
 
         constexpr std::array prefixes = {"", "", "copy of ", "gradient of ", "kept by ", "scratch of "};
@@ -149,9 +165,9 @@ std::string_view nameOf(TensorKind kind) {
 }
 
 std::string_view PeakReport::phaseName() const {
-    if (action.kind == OptimizerStep)
+    if (action.kind == OptimizerStep || action.kind == ReduceNorm)
         return "optimizer";
-    if (action.kind != Forward && action.kind != Backward)
+    if (!action.isPass())
         return "transfer";
     return phase == Phase::Recompute ? "recompute" : action.kind == Forward ? "forward" : "backward";
 }
@@ -159,12 +175,14 @@ std::string_view PeakReport::phaseName() const {
 std::string PeakReport::where(const Graph& graph) const {
     if (action.kind == OptimizerStep)
         return "the optimizer step";
+    if (action.kind == ReduceNorm)
+        return "the norm of the gradients";
     if (action.kind == SumSharedGradients)
         return "the sum of tied weights' gradients";
     if (node == none)
         return fmt::format("the wait for micro-batch {}", action.microbatch);
     return fmt::format("the {} of micro-batch {}, at {}",
-                       phase == Phase::Recompute ? "recomputation" : std::string(phaseName()) + " pass",
+                       phase == Phase::Recompute ? "recomputation" : nameOf(action.pass().kind),
                        action.microbatch, graph.describe(node));
 }
 
@@ -176,49 +194,58 @@ std::map<TensorKind, int64_t> PeakReport::bytesByKind() const {
 }
 
 PeakReport explainPeak(const Graph& graph, const Program& program, const Estimate& estimate, int device) {
+    return explainAction(graph, program, estimate, device, estimate.devices[device].peakAction, none);
+}
+
+PeakReport explainAction(const Graph& graph, const Program& program, const Estimate& estimate, int device,
+                         int index, NodeId node) {
     const DeviceEstimate& result = estimate.devices[device];
     const std::vector<Action>& actions = program.devices[device].actions;
-    const Action& action = actions[result.peakAction];
+    const Action& action = actions[index];
     MemoryLedger ledger(program, estimate, device);
-    for (const Action& earlier : std::span(actions).first(result.peakAction)) {
+    for (const Action& earlier : std::span(actions).first(index)) {
         ledger.begin(earlier);
         ledger.end(earlier);
     }
     ledger.begin(action);
 
-    const Logs logs = logsOf(graph, program, estimate, device);
+    Logs logs(graph, program, *result.costs);
     Census census(graph, program, *result.costs);
     for (const ValueId value : program.devices[device].state)
         census.addState(TensorKind::Weight, value);
-    for (const ValueId parameter : ledger.trained())
+    for (const ValueId parameter : ledger.trained()) {
         census.addOptimizerState(parameter);
+        if (ledger.newGradientBytes(parameter) == 0)
+            census.addState(TensorKind::Gradient, parameter);
+    }
     for (const Action& post : ledger.posts())
         census.addBuffers(post, program.stages[post.stage], estimate.message(post));
     census.add(TensorKind::Loss, "losses of earlier micro-batches", ledger.lossBytes());
-    for (const auto& [stage, log] : logs) {
-        census.addSaved(log, ledger.inFlight(stage));
-        if (ledger.hasGradients(stage))
-            for (const ValueId parameter : estimate.stages[stage].trainedParameters)
-                census.addState(TensorKind::Gradient, parameter);
+    for (const int stage : program.devices[device].stages) {
+        const PassLog& log = logs.of(stage, program.stages[stage].hasSplitBackward);
+        census.addSaved(log, log.forwardEnd, ledger.waitingAfter(PassKind::Forward, stage));
+        census.addSaved(log, log.backwardEnd, ledger.waitingAfter(PassKind::InputGradient, stage));
     }
 
-    PeakReport report{action, result.timeline[result.peakAction].beginSeconds};
-    if (const std::span moments = momentsOf(logs, action); !moments.empty()) {
-        const PassLog& log = logs.at(action.stage);
+    PeakReport report{action, result.timeline[index].beginSeconds};
+    int64_t totalBytes = ledger.peakOf(action).total();
+    if (const std::span moments = logs.momentsOf(action); !moments.empty()) {
+        const PassLog& log = logs.of(action.stage, action.isSplit);
+        const PassProfile& pass = estimate.profileOf(action);
+        const std::vector<MemoryUse> uses = usesAt(moments, pass, ledger);
         const PassLog::Moment& peak =
             *std::ranges::max_element(moments, {}, [&](const PassLog::Moment& moment) {
-                return useAt(ledger, action, moment).total();
+                return std::pair(moment.node == node, uses[&moment - moments.data()].total());
             });
-        const auto index = static_cast<int>(&peak - log.moments.data());
-        census.addAlive(log, index);
-        for (const auto& [parameter, from] : log.keptGradients)
-            if (from <= index && !ledger.hasGradients(action.stage))
-                census.addState(TensorKind::Gradient, parameter);
-        report = {action, secondsAt(result.timeline[result.peakAction], peak), peak.node, peak.phase};
+        census.addAlive(log, static_cast<int>(&peak - log.moments.data()));
+        for (const PassProfile::Gradient& gradient : std::span(pass.gradients).first(peak.keptGradients))
+            if (ledger.newGradientBytes(gradient.parameter) > 0)
+                census.addState(TensorKind::Gradient, gradient.parameter);
+        report = {action, secondsAt(result.timeline[index], peak), peak.node, peak.phase};
+        totalBytes = uses[&peak - moments.data()].total();
     }
-    report.tensors =
-        census.finish(result.peak.total(),
-                      action.kind == OptimizerStep ? "a gradient in float32" : "a tied weight's gradient");
+    report.tensors = census.finish(totalBytes, action.kind == SumSharedGradients ? "a tied weight's gradient"
+                                                                                 : "gradients in float32");
     return report;
 }
 
@@ -238,18 +265,20 @@ std::vector<MemorySample> memoryOverTime(const Graph& graph, const Program& prog
         level = use;
     };
 
-    const Logs logs = logsOf(graph, program, estimate, device);
+    Logs logs(graph, program, *estimate.devices[device].costs);
     const std::vector<Action>& actions = program.devices[device].actions;
     for (size_t index = 0; index < actions.size(); ++index) {
         const Action& action = actions[index];
         const Interval& interval = estimate.devices[device].timeline[index];
         ledger.begin(action);
-        const std::span moments = momentsOf(logs, action);
-        if (moments.empty() || interval.endSeconds - interval.beginSeconds < sliceSeconds)
+        const std::span moments = logs.momentsOf(action);
+        if (moments.empty() || interval.endSeconds - interval.beginSeconds < sliceSeconds) {
             note(interval.beginSeconds, ledger.peakOf(action));
-        else
-            for (const PassLog::Moment& moment : moments)
-                note(secondsAt(interval, moment), useAt(ledger, action, moment));
+        } else {
+            const std::vector<MemoryUse> uses = usesAt(moments, estimate.profileOf(action), ledger);
+            for (size_t moment = 0; moment < moments.size(); ++moment)
+                note(secondsAt(interval, moments[moment]), uses[moment]);
+        }
         ledger.end(action);
         note(interval.endSeconds, ledger.held());
     }

@@ -44,6 +44,9 @@ struct PeakReport {
 };
 
 PeakReport explainPeak(const Graph& graph, const Program& program, const Estimate& estimate, int device);
+/// The same for the fullest moment of one of the device's actions, at `node` if that runs in it.
+PeakReport explainAction(const Graph& graph, const Program& program, const Estimate& estimate, int device,
+                         int index, NodeId node);
 
 struct MemorySample {
     double seconds = 0;

@@ -42,8 +42,8 @@ std::vector<std::string> noticesFor(const Evaluation& evaluation, const Machine&
             fmt::format("The step time assumes a core for each of {} CPU workers, and this machine has {}.",
                         workers, machine.cores));
     if (evaluation.plan.isInference) {
-        if (!evaluation.markers.regions.empty())
-            notices.emplace_back("Checkpoints have no effect in inference.");
+        if (!evaluation.markers.regions.empty() || !evaluation.markers.offloads.empty())
+            notices.emplace_back("Checkpoints and offloads have no effect in inference.");
         if (const NodeId node = firstRandomNode(evaluation.graph()); node != none)
             notices.push_back(
                 fmt::format("The model was traced in training mode, and {} still draws random numbers.",
@@ -51,6 +51,13 @@ std::vector<std::string> noticesFor(const Evaluation& evaluation, const Machine&
     } else if (!evaluation.graph().nodes.back().runsBackward) {
         notices.emplace_back("No trainable parameter affects the loss, so a step has no backward pass.");
     }
+    for (const NodeRange offload : evaluation.markers.offloads)
+        if (std::ranges::any_of(evaluation.markers.regions, [&](NodeRange region) {
+                return region.contains(offload) && region.begin < offload.begin;
+            }))
+            notices.push_back(fmt::format(
+                "Offloading {} has no effect inside a checkpoint. Offload the checkpoint instead.",
+                evaluation.subject->places.nameOfRange(offload)));
     return notices;
 }
 
@@ -86,29 +93,20 @@ Study Study::of(Plan& plan, Machine machine, const TraceContext& context) {
     });
 }
 
-std::vector<Precision> Study::precisions() const {
-    std::map<DType, int64_t> elements = {{DType::Float32, 0}};
-    for (const Value& value : m_model.graph->values)
-        if (value.role == Role::Parameter && isDifferentiable(value.type.dtype))
-            elements[value.type.dtype] = checkedSum(elements[value.type.dtype], value.type.elements());
-    const DType commonest =
-        std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
-    if (commonest == DType::BFloat16)
-        return {Precision::Bf16Mixed, Precision::Bf16};
-    return {commonest == DType::Float16 ? Precision::Fp16Mixed : Precision::Fp32};
-}
-
 bool Study::guessesLoss() const {
     return !firstOutputIsScalar(*m_model.graph) && m_model.recordedLoss.empty();
 }
 
 Plan Study::defaultPlan() const {
+    const DType weights = weightTypeOf(*m_model.graph);
     Plan plan{.model = m_reference,
               .trace = m_options,
               .fingerprint = m_model.fingerprint,
               .dims = m_model.recordedDims,
               .devices = localDevices(m_machine, 1),
-              .precision = precisions().front()};
+              .precision = weights == DType::BFloat16  ? Precision::Bf16Mixed
+                           : weights == DType::Float16 ? Precision::Fp16Mixed
+                                                       : Precision::Fp32};
     if (firstOutputIsScalar(*m_model.graph))
         plan.loss = Loss::Output;
     else if (!guessesLoss())
@@ -118,8 +116,9 @@ Plan Study::defaultPlan() const {
 }
 
 const std::shared_ptr<const Subject>& Study::subjectFor(const Plan& plan) {
-    if (const std::tuple key{plan.dims, plan.loss, plan.isInference}; !m_subject || m_subjectKey != key) {
-        Graph bound = bindSizes(*m_model.graph, plan.dims);
+    if (const std::tuple key{plan.dims, plan.loss, plan.isInference, Conversion::of(plan)};
+        !m_subject || m_subjectKey != key) {
+        Graph bound = convertPrecision(bindSizes(*m_model.graph, plan.dims), Conversion::of(plan));
         m_subject = std::make_shared<const Subject>(
             plan.isInference ? forInference(std::move(bound)) : appendLoss(std::move(bound), plan.loss));
         m_subjectKey = key;
@@ -131,27 +130,51 @@ const std::shared_ptr<const Subject>& Study::subjectFor(const Plan& plan) {
 Plan Study::withOwnCheckpoints(Plan plan) {
     const Places& places = subjectFor(plan)->places;
     const Markers chosen = resolveMarkers(plan, places);
-    Markers markers{.cuts = chosen.cuts};
-    for (const std::vector<NodeRange>* regions : {&m_model.graph->ownCheckpoints, &chosen.regions})
+    Markers markers{.cuts = chosen.cuts, .offloads = chosen.offloads};
+    for (const std::vector<NodeRange>* regions : {&m_subject->graph().ownCheckpoints, &chosen.regions})
         for (const NodeRange region : *regions)
             markers.addRegion(region);
     storeMarkers(markers, places, plan);
     return plan;
 }
 
-Plan Study::balanced(Plan plan, Balance balance) {
+Plan Study::balanced(Plan plan, Balance balance, int stages) {
     const Subject& subject = *subjectFor(plan);
     plan.cuts.clear();
     Markers markers = resolveMarkers(plan, subject.places);
     const Backend backend = resolveDevices(plan.devices, m_machine).front().backend;
-    markers.cuts = balancedCuts(subject.graph(), subject.costs(backend), count(plan.devices), balance);
+    markers.cuts = balancedCuts(subject.graph(), subject.costs(backend), stages, balance);
     return withMarkers(std::move(plan), markers);
 }
 
 Plan Study::withMarkers(Plan plan, const Markers& markers) {
     storeMarkers(markers, subjectFor(plan)->places, plan);
-    plan.devices = resized(std::move(plan.devices), count(markers.cuts) + 1, m_machine);
+    const int devices = suitableDevices(plan, count(markers.cuts) + 1, count(plan.devices));
+    plan.devices = resized(std::move(plan.devices), devices, m_machine);
     return plan;
+}
+
+Plan Study::withSchedule(Plan plan, Schedule schedule, const PassOrder& customOrder) {
+    const int usualBefore = usualStages(plan);
+    plan.schedule = schedule;
+    plan.customOrder = customOrder;
+    if (schedule == Schedule::Custom) {
+        plan.devices = resized(std::move(plan.devices), count(customOrder), m_machine);
+        plan.microbatches = microbatchesIn(customOrder);
+        plan.globalBatch.reset();
+    }
+    const int stages = count(plan.cuts) + 1;
+    const bool suits = schedule != Schedule::Custom && usualStages(plan) == usualBefore &&
+                       suitableDevices(plan, stages, count(plan.devices)) == count(plan.devices);
+    return suits || stages == usualStages(plan) ? plan : balanced(plan, Balance::Flops, usualStages(plan));
+}
+
+const Timetable& Study::timetableFor(const StepShape& shape) {
+    if (m_stepShape != shape) {
+        m_timetable = makeTimetable(passOrder(shape));
+        m_stepShape = shape;
+    }
+    return m_timetable;
 }
 
 std::vector<DeviceEstimate> Study::devicesFor(const Plan& plan) {
@@ -173,26 +196,20 @@ std::vector<DeviceEstimate> Study::devicesFor(const Plan& plan) {
 }
 
 Evaluation Study::evaluate(const Plan& plan) {
-    const std::vector<Precision> possible = precisions();
-    if (std::ranges::find(possible, plan.precision) == possible.end())
-        throw badInput(
-            "this version cannot convert the model to {}. Use {}, or export the model in that type.",
-            choiceName(plan.precision), choiceName(possible.front()));
+    if (plan.clipNorm && !(std::isfinite(*plan.clipNorm) && *plan.clipNorm > 0))
+        throw badInput("the norm to clip to must be a number above 0, not {}.", *plan.clipNorm);
     if (!std::isfinite(plan.learningRate) || plan.learningRate < 0)
         throw badInput("the learning rate must be a number from 0 up, not {}.", plan.learningRate);
 
     Evaluation result{.plan = plan, .subject = subjectFor(plan)};
     result.markers = resolveMarkers(plan, result.subject->places);
     const int stages = count(result.markers.cuts) + 1;
-    if (count(plan.devices) != stages)
-        throw badInput(
-            "the plan has {} and {}, but {} needs one device for each stage. Change the cuts or the devices.",
-            counted(stages, "stage"), counted(count(plan.devices), "device"), choiceName(plan.schedule));
-
     const int64_t batch = samplesPerMicrobatch(result.graph());
+    const StepShape shape{plan.schedule,       stages,
+                          count(plan.devices), microbatchesOf(plan, batch, stages),
+                          !plan.isInference,   plan.customOrder};
     result.program =
-        lower(result.graph(), result.markers, plan.isInference ? std::nullopt : std::optional(plan.schedule),
-              microbatchesOf(plan, batch, stages));
+        lower(result.graph(), result.markers, timetableFor(shape), plan.clipNorm || plan.scalesLoss());
     result.samplesPerStep = checkedProduct(batch, result.program.microbatches);
     result.estimate = simulate(result.graph(), result.program, devicesFor(plan));
     result.notices = m_model.notices;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "core/import/Model.h"
+#include "core/program/Schedules.h"
 #include "core/rewrite/AppendLoss.h"
+#include "core/rewrite/ConvertPrecision.h"
 #include "core/simulate/Estimate.h"
 #include "core/solve/Balance.h"
 #include "core/study/Opening.h"
@@ -40,6 +42,7 @@ struct Evaluation {
     std::vector<std::string> notices; ///< What the user should know about these figures.
 
     const Graph& graph() const { return subject->graph(); }
+    int deviceOf(NodeId node) const { return program.stages[markers.stageOf(node)].device; }
     /// What a stage sends on for each micro-batch.
     int64_t bytesCrossing(int stage) const {
         return stage + 1 < count(estimate.stages) ? estimate.stages[stage].sentBytes : 0;
@@ -72,24 +75,25 @@ public:
     Plan defaultPlan() const;
     /// Whether the default loss is a mere guess.
     bool guessesLoss() const;
-    /// The precisions that the model's weights can be trained in. The first is the default.
-    std::vector<Precision> precisions() const;
-
     /// Adds the checkpoints that the model asks for. They give way to those of the plan.
     Plan withOwnCheckpoints(Plan plan);
-    /// Replaces the plan's cuts with balanced ones, as many as its devices need.
-    Plan balanced(Plan plan, Balance balance);
-    /// Replaces the plan's cuts and checkpoints, and adds or drops devices to match.
+    /// Replaces the plan's cuts with balanced ones.
+    Plan balanced(Plan plan, Balance balance, int stages);
+    /// Replaces the plan's cuts and regions, and adds or drops devices if the schedule needs that.
     Plan withMarkers(Plan plan, const Markers& markers);
+    /// Keeps the cuts if the new schedule has as many stages on each device as the old, and else places them
+    /// anew. A custom order also decides the numbers of devices and micro-batches.
+    Plan withSchedule(Plan plan, Schedule schedule, const PassOrder& customOrder = {});
 
     /// The one place where plans are validated. Throws for an impossible plan; one that does not fit is
     /// valid.
     Evaluation evaluate(const Plan& plan);
-    /// The graph for the plan's sizes and loss. The last one is cached.
+    /// The graph for the plan's sizes, precision and loss. The last one is cached.
     const std::shared_ptr<const Subject>& subjectFor(const Plan& plan);
 
 private:
     std::vector<DeviceEstimate> devicesFor(const Plan& plan);
+    const Timetable& timetableFor(const StepShape& shape);
 
     std::string m_reference;
     TraceOptions m_options;
@@ -97,7 +101,9 @@ private:
     Model m_model;
     Machine m_machine;
     std::shared_ptr<const Subject> m_subject;
-    std::tuple<SymbolValues, Loss, bool> m_subjectKey;
+    std::tuple<SymbolValues, Loss, bool, Conversion> m_subjectKey;
+    std::optional<StepShape> m_stepShape;
+    Timetable m_timetable;
     std::vector<std::shared_ptr<const DeviceCosts>> m_deviceCosts; ///< Those of the last evaluation.
 };
 

@@ -14,6 +14,11 @@ namespace {
 constexpr int64_t activationBytes = 4 * 16 * 4;
 constexpr int64_t weightBytes = 16 * 16 * 4;
 
+Timetable timetable(Schedule schedule, int stages, int microbatches) {
+    const int perDevice = usualStages({.devices = {{}}, .schedule = schedule});
+    return makeTimetable(passOrder({schedule, stages, stages / perDevice, microbatches}));
+}
+
 /// A step on devices where only arithmetic takes time: one second for the 2048 FLOPs of a layer.
 struct Simulation {
     struct Options {
@@ -26,9 +31,9 @@ struct Simulation {
     Simulation(const Graph& model, const Markers& markers, Schedule schedule, int microbatches,
                const Options& options)
         : graph(appendLoss(model, Loss::Mse).graph), table(graph, {options.kind}),
-          program(lower(graph, markers, schedule, microbatches)) {
+          program(lower(graph, markers, timetable(schedule, count(markers.cuts) + 1, microbatches))) {
         std::vector<DeviceEstimate> devices;
-        for (size_t index = 0; index <= markers.cuts.size(); ++index) {
+        for (size_t index = 0; index < program.devices.size(); ++index) {
             const double speed = index < options.speeds.size() ? options.speeds[index] : 1;
             const DeviceSpec spec{.backend = {options.kind},
                                   .capacityBytes = options.capacityBytes,
@@ -55,26 +60,12 @@ Estimate estimate(const Graph& model, const Markers& markers, Schedule schedule,
     return result;
 }
 
-std::string order(Schedule schedule, int device, int devices, int microbatches) {
-    std::string text;
-    for (const Action& action : passOrder(schedule, device, devices, microbatches))
-        text += fmt::format("{}{} ", action.kind == Action::Kind::Forward ? 'F' : 'B', action.microbatch);
-    return text;
-}
-
 } // namespace
 
 class EstimateTest : public QObject {
     Q_OBJECT
 
 private slots:
-    void schedulesOrderTheirPasses() {
-        QCOMPARE(order(Schedule::GPipe, 1, 2, 3), "F0 F1 F2 B0 B1 B2 ");
-        QCOMPARE(order(Schedule::OneForwardOneBackward, 0, 2, 3), "F0 F1 B0 F2 B1 B2 ");
-        QCOMPARE(order(Schedule::OneForwardOneBackward, 1, 2, 3), "F0 B0 F1 B1 F2 B2 ");
-        QCOMPARE(order(Schedule::OneForwardOneBackward, 0, 4, 2), "F0 F1 B0 B1 ");
-    }
-
     void equalStagesIdleAsTheFormulaSays() {
         // (p - 1) / (m + p - 1). The loss and the first layer's missing input gradient are a few in a
         // thousand.
@@ -85,16 +76,39 @@ private slots:
         }
     }
 
+    void betterSchedulesIdleAsTheirPapersSay() {
+        // Four devices whose layers take F = I = W = 200 s for each of 8 micro-batches, so 4800 s in all.
+        const auto bubble = [](Schedule schedule, int stages) {
+            Markers markers;
+            for (int stage = 1; stage < stages; ++stage)
+                markers.cuts.push_back(stage * 800 / stages);
+            return estimate(layers(800), markers, schedule, 8).stepSeconds - 4800;
+        };
+        // (p - 1)(F + I - W), and (p - 1)(F + I + W) / 2 with two stages on each device.
+        QCOMPARE_LT(std::abs(bubble(Schedule::ZeroBubbleH1, 4) - 600), 10);
+        QCOMPARE_LT(std::abs(bubble(Schedule::Interleaved, 8) - 900), 10);
+        QCOMPARE_LT(std::abs(bubble(Schedule::LoopedBfs, 8) - 900), 10);
+        // Only the last device's wait for its first micro-batch remains: (p - 1) F / 2.
+        QCOMPARE_LT(std::abs(bubble(Schedule::ZeroBubbleV, 8) - 300), 10);
+    }
+
+    void anOffloadLeavesNothingOnTheDevice() {
+        const Estimate result =
+            estimate(layers(8), {.cuts = {4}, .offloads = {{0, 2}, {2, 4}}}, Schedule::GPipe, 3);
+        QCOMPARE(result.stages.front().pass(PassKind::Forward).retainedBytes, 0);
+        QCOMPARE(result.devices.front().hostBytes, 3 * 4 * activationBytes);
+    }
+
     void aCheckpointTradesTimeForMemory() {
         const StageProfile plain = estimate(layers(8), {.cuts = {4}}, Schedule::GPipe, 1).stages.front();
         const StageProfile checkpointed =
             estimate(layers(8), {{4}, {{0, 4}}}, Schedule::GPipe, 1).stages.front();
         // Each layer saves its input, and the region only the first one's.
-        QCOMPARE(plain.retainedBytes, 4 * activationBytes);
-        QCOMPARE(checkpointed.retainedBytes, activationBytes);
+        QCOMPARE(plain.pass(PassKind::Forward).retainedBytes, 4 * activationBytes);
+        QCOMPARE(checkpointed.pass(PassKind::Forward).retainedBytes, activationBytes);
         QCOMPARE(plain.sentBytes, activationBytes);
-        QCOMPARE(plain.backward.seconds, 7.0);
-        QCOMPARE(checkpointed.backward.seconds, 7.0 + 4);
+        QCOMPARE(plain.backward().seconds, 7.0);
+        QCOMPARE(checkpointed.backward().seconds, 7.0 + 4);
     }
 
     void fitsUpToTheLastByte() {
@@ -160,7 +174,7 @@ private slots:
 
     void aWeightUsedInTwoStagesIsOnBoth() {
         const Graph graph = appendLoss(linearChain({"tied", "middle", "tied"}), Loss::Mse).graph;
-        const Program program = lower(graph, {.cuts = {1, 2}}, Schedule::GPipe, 1);
+        const Program program = lower(graph, {.cuts = {1, 2}}, timetable(Schedule::GPipe, 3, 1));
         QCOMPARE(count(program.sharedParameters), 1);
         QCOMPARE(program.sharedParameters.front().devices, (std::vector{0, 2}));
     }

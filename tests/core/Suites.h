@@ -9,3 +9,4 @@ std::unique_ptr<QObject> makeBaseTest();
 std::unique_ptr<QObject> makeGraphTest();
 std::unique_ptr<QObject> makePlanTest();
 std::unique_ptr<QObject> makeEstimateTest();
+std::unique_ptr<QObject> makeScheduleTest();

@@ -6,7 +6,7 @@
 int main(int argc, char** argv) {
     const QCoreApplication application(argc, argv);
     int failures = 0;
-    for (const auto make : {makeBaseTest, makeGraphTest, makePlanTest, makeEstimateTest})
+    for (const auto make : {makeBaseTest, makeGraphTest, makePlanTest, makeEstimateTest, makeScheduleTest})
         failures += QTest::qExec(make().get(), argc, argv);
     return failures == 0 ? 0 : 1;
 }

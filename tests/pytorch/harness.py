@@ -8,6 +8,7 @@ import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
@@ -15,6 +16,8 @@ from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 PROGRAM = os.environ.get("SEAMLINE", str(Path(__file__).parents[2] / "build" / "bin" / "seamline"))
+# Those that tests of runs take in turn. tests/gpu/check sets them.
+DEVICES = os.environ.get("SEAMLINE_TEST_DEVICES", "cpu").split(",")
 MICROBATCHES = 4
 BATCH = 2
 SAMPLES = MICROBATCHES * BATCH
@@ -58,6 +61,10 @@ def repeated(flag, values):
     return [word for value in values for word in (flag, value)]
 
 
+def local(count):
+    return ",".join(DEVICES[index % len(DEVICES)] for index in range(count))
+
+
 @dataclass
 class Case:
     """A model, one step's data, and the loss in both Seamline's words and PyTorch's."""
@@ -88,6 +95,10 @@ class Case:
     def fresh_model(self):
         return copy.deepcopy(self.model)
 
+    def rows(self):
+        """Those of each micro-batch."""
+        return [slice(index * self.batch, (index + 1) * self.batch) for index in range(self.microbatches)]
+
     def arguments(self, rows):
         return {name: tensor[rows].clone() for name, tensor in self.inputs.items()} | self.options
 
@@ -104,7 +115,7 @@ class Case:
         if self.loss == "causal-lm":
             output, labels = output[:, :-1], labels[:, 1:]
         output = output.transpose(1, 2) if output.dim() == 3 else output
-        total = functional.cross_entropy(output, labels[rows], reduction="sum")
+        total = functional.cross_entropy(output.float(), labels[rows], reduction="sum")
         return total / (labels != -100).sum()
 
     def eager(self, steps=1, optimizer=lambda parameters: torch.optim.AdamW(parameters)):
@@ -115,15 +126,15 @@ class Case:
         for _ in range(steps):
             updater.zero_grad()
             losses.append(0.0)
-            for start in range(0, self.microbatches * self.batch, self.batch):
-                loss = self.microbatch_loss(model, slice(start, start + self.batch))
+            for rows in self.rows():
+                loss = self.microbatch_loss(model, rows)
                 loss.backward()
                 losses[-1] += loss.item()
             updater.step()
         named = model.named_parameters(remove_duplicate=False)
         return losses, {name: p.grad for name, p in named if p.grad is not None}, model.state_dict()
 
-    def run(self, folder, *plan_flags, steps=1, verify=False):
+    def run(self, folder, *plan_flags, steps=1, verify=False, run_flags=()):
         """Returns the run's report, its last gradients and its final state."""
         plan, grads, weights = folder / "plan.json", folder / "grads.st", folder / "weights.st"
         seamline(
@@ -140,6 +151,7 @@ class Case:
         result = report(
             *("run", plan, "--steps", steps, "--inputs", self.path.with_name("inputs.safetensors")),
             *("--save-grads", grads, "--save-weights", weights, *(["--verify"] if verify else [])),
+            *run_flags,
             env=os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())},
         )
         return result, load_file(grads), load_file(weights)
@@ -152,6 +164,20 @@ def assert_matches(ours, eager, tolerance=1e-4):
     for name, tensor in eager.items():
         distance = (ours[name].double() - tensor.double()).norm()
         assert distance <= tolerance * (tensor.double().norm() + largest / 100), name
+
+
+def small_case(model, folder):
+    return Case(model, {"x": torch.randn(SAMPLES, 8)}, "mse", torch.randn(SAMPLES, 8)).save(folder)
+
+
+def assert_trains_like_eager(case, folder, *flags):
+    """Returns the state after the step."""
+    result, gradients, state = case.run(folder, "--optimizer", "sgd", *flags)
+    losses, eager_gradients, eager_state = case.eager(optimizer=torch.optim.SGD)
+    assert result["losses"] == pytest.approx(losses, rel=1e-4), flags
+    assert_matches(gradients, eager_gradients)
+    assert_matches(state, eager_state)
+    return state
 
 
 def saved_bytes(model, *args, **kwargs):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import zoo
-from harness import SAMPLES, Case, assert_matches, refusal, repeated, report, seamline
+from harness import assert_matches, assert_trains_like_eager, refusal, repeated, report, seamline, small_case
 
 
 class WritesThroughViews(nn.Module):
@@ -28,20 +28,8 @@ class WritesThroughViews(nn.Module):
         return z + row[:, None] + self.a(z)
 
 
-def small_case(model, folder):
-    return Case(model, {"x": torch.randn(SAMPLES, 8)}, "mse", torch.randn(SAMPLES, 8)).save(folder)
-
-
 def places_of(case):
     return ["%" + node["name"] for node in report("inspect", case.path)["nodes"]]
-
-
-def assert_trains_like_eager(case, folder, *flags):
-    result, gradients, state = case.run(folder, "--optimizer", "sgd", *flags)
-    losses, eager_gradients, eager_state = case.eager(optimizer=torch.optim.SGD)
-    assert result["losses"] == pytest.approx(losses, rel=1e-4), flags
-    assert_matches(gradients, eager_gradients)
-    assert_matches(state, eager_state)
 
 
 def test_a_cut_before_any_node(tmp_path):

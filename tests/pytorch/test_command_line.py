@@ -1,11 +1,7 @@
 """The commands' output, their refusals, and the worker's life."""
 
 import json
-import os
 import shutil
-import signal
-import subprocess
-import time
 import zipfile
 from pathlib import Path
 
@@ -14,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 import zoo
-from harness import PROGRAM, refusal, report, rewrite_entry, seamline
+from harness import refusal, report, rewrite_entry, seamline
 
 
 @pytest.fixture
@@ -141,7 +137,11 @@ def test_a_bad_model_is_named_with_the_cause(model, cause):
         ("--global-batch 7", "does not divide"),
         ("--dim batch=4", "not a dynamic size"),
         ("--loss output", "needs a single number"),
-        ("--precision bf16", "cannot convert"),
+        ("--precision bf17", "Did you mean 'bf16'"),
+        ("--clip-norm 0", "above 0"),
+        ("--schedule custom", "name its CSV file"),
+        ("--schedule missing.csv", "No such file"),
+        ("--schedule zbv --devices cpu --stages 3", "one or two stages for each device"),
         ("--lr nan", "learning rate"),
         ("--splt h.1", "Did you mean '--split'"),
     ],
@@ -195,42 +195,3 @@ def test_unsuitable_inputs(plan, tensors, cause):
 def test_a_diverged_run_is_not_verified(model, plan):
     seamline("plan", model, "-o", plan, "--optimizer", "sgd", "--lr", "1e30")
     assert report("run", plan, "--verify", status=1)["verified"] is False
-
-
-def start_long_run(plan):
-    """Returns the command's process and its worker's id, once the worker is running."""
-    process = subprocess.Popen(
-        [PROGRAM, "run", plan, "--steps", "1000000"], stderr=subprocess.PIPE, text=True
-    )
-    process.stderr.readline()
-    for status in Path("/proc").glob("[0-9]*/status"):
-        try:
-            if f"PPid:\t{process.pid}\n" in status.read_text():
-                return process, int(status.parent.name)
-        except OSError:
-            continue
-    raise AssertionError("the run has no worker")
-
-
-def test_a_killed_worker_is_reported(plan):
-    process, worker = start_long_run(plan)
-    os.kill(worker, signal.SIGKILL)
-    assert "worker was killed" in process.communicate(timeout=60)[1]
-    assert process.returncode == 1
-
-
-def is_running(pid):
-    try:
-        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
-    except OSError:
-        return False
-
-
-def test_the_worker_ends_with_its_parent(plan):
-    process, worker = start_long_run(plan)
-    process.kill()
-    process.communicate(timeout=60)
-    deadline = time.monotonic() + 60
-    while is_running(worker) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not is_running(worker)

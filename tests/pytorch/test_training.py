@@ -1,5 +1,7 @@
 """Runs of real models against eager PyTorch."""
 
+import copy
+
 import pytest
 import torch
 
@@ -42,3 +44,37 @@ def test_tied_weights_on_three_devices_follow_the_optimizer(
     assert losses[-1] < losses[0]
     assert result["losses"] == pytest.approx(losses, rel=1e-4)
     assert_matches(state, eager_state)
+
+
+def test_fifty_steps_of_bert_follow_the_loss_curve(case_of, tmp_path):
+    case = case_of("bert")
+    flags = ["--devices", "2xcpu", "--schedule", "zbv", "--checkpoint", "layer.*", "--offload", "layer.0"]
+    result, _, _ = case.run(tmp_path, *flags, steps=50)
+    losses, _, _ = case.eager(50)
+    assert losses[-1] < 0.7 * losses[0]
+    assert result["losses"] == pytest.approx(losses, rel=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16-mixed", "bf16-autocast"])
+@pytest.mark.parametrize("name", zoo.BUILDERS)
+def test_a_float32_trace_in_16_bits_is_as_exact_as_pytorch(case_of, tmp_path, name, precision):
+    case = case_of(name)
+    flags = ["--precision", precision, "--devices", "2xcpu"]
+    result, gradients, _ = case.run(tmp_path, *flags, run_flags=["--loss-scale", 1])
+    losses, exact, _ = case.eager()
+
+    narrow = copy.copy(case)
+    narrow.model = case.fresh_model()
+    if precision == "bf16-autocast":
+        narrow.model.forward = torch.autocast("cpu")(narrow.model.forward)
+    else:
+        dtype = torch.bfloat16 if precision == "bf16" else torch.half
+        narrow.model.to(dtype)
+        narrow.inputs = {key: x.to(dtype) if x.is_floating_point() else x for key, x in case.inputs.items()}
+    narrow.fresh_model = lambda: narrow.model
+
+    def error(found):
+        return torch.stack([(found[key].float() - exact[key]).norm() for key in exact]).norm()
+
+    assert result["losses"] == pytest.approx(losses, rel=0.02)
+    assert 0 < error(gradients) < 1.5 * error(narrow.eager()[1])

@@ -294,6 +294,44 @@ private slots:
         QCOMPARE(alive->findItems("master weight", Qt::MatchExactly).size(), 0);
     }
 
+    void offloadsAndRunsAnotherSchedule() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        user.click(user.card("h.1"));
+        user.key(Qt::Key_O);
+        QCOMPARE(user.document().plan().offloads.size(), 1);
+        QCOMPARE_GT(user.document().evaluation().estimate.devices[0].hostBytes, 0);
+        user.click(user.onCanvas(user.view().geometryNow().offloadBar(user.nodes("h.1")).center()));
+        user.key(Qt::Key_Delete);
+        QCOMPARE(user.document().plan().offloads, Texts{});
+        user.key(Qt::Key_Z, Qt::ControlModifier);
+
+        auto* schedule = user.named<QComboBox>("Schedule");
+        QTest::keyClick(schedule, Qt::Key_Down);
+        QTest::keyClick(schedule, Qt::Key_Down);
+        QCOMPARE(user.document().plan().schedule, Schedule::Interleaved);
+        QCOMPARE(user.document().plan().cuts.size(), 3);
+        QCOMPARE(user.document().plan().devices.size(), 2);
+
+        const QTemporaryDir folder;
+        writeFileAtomically(folder.filePath("v.csv").toStdString(), {"0F0,2F0,2I0,0B0,2W0\n1F0,1B0\n"});
+        answerFileDialog(folder.filePath("v.csv"));
+        QTest::keyClick(schedule, Qt::Key_End);
+        QCOMPARE(user.document().plan().schedule, Schedule::Custom);
+        QCOMPARE(user.document().plan().cuts.size(), 2);
+        QTest::keyClick(user.named<QComboBox>("Precision"), Qt::Key_End);
+        QCOMPARE(user.document().plan().precision, Precision::Bf16Autocast);
+        type(user.named<QComboBox>("Clip gradients to norm"), "0.5");
+
+        RunController& runs = user.window.workspace()->runs();
+        runs.options.verify = true;
+        QSignalSpy ended(&runs, &RunController::ended);
+        user.key(Qt::Key_R, Qt::ControlModifier);
+        QTRY_VERIFY_WITH_TIMEOUT(!ended.isEmpty(), runTimeoutMs);
+        QCOMPARE(ended.front().front().toString(), "");
+        QVERIFY(user.window.findChild<QLabel*>("runResult")->text().contains("Last gradient norm"));
+    }
+
     void cancelsARun() {
         WindowDriver user;
         QVERIFY(user.openSample("gpt-small"));

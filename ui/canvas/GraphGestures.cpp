@@ -13,7 +13,8 @@ using Kind = Hit::Kind;
 Qt::CursorShape cursorFor(Kind kind) {
     if (kind == Kind::Cut || kind == Kind::BracketTop || kind == Kind::BracketBottom)
         return Qt::SizeVerCursor;
-    return kind == Kind::NewCut || kind == Kind::NewBracket || kind == Kind::CutCloser
+    return kind == Kind::NewCut || kind == Kind::NewBracket || kind == Kind::CutCloser ||
+                   kind == Kind::Offload
                ? Qt::PointingHandCursor
                : Qt::ArrowCursor;
 }
@@ -97,6 +98,8 @@ void GraphGestures::select(const Hit& hit) {
         m_document.select(Selection::cut(hit.nodes.begin));
     else if (hit.kind == Kind::Bracket || hit.kind == Kind::BracketTop || hit.kind == Kind::BracketBottom)
         m_document.select(Selection::region(hit.nodes));
+    else if (hit.kind == Kind::Offload)
+        m_document.select(Selection::offload(hit.nodes));
     else
         m_document.select({});
 }

@@ -94,7 +94,7 @@ void OverviewStrip::paintUnits(QPainter& painter) const {
                                 member.nodes.contains(m_document.selection().nodes);
         fillRounded(
             painter, block,
-            theme.tint(Theme::stage(evaluation.markers.stageOf(member.nodes.begin)), isSelected ? 1 : 0.55F),
+            theme.tint(Theme::device(evaluation.deviceOf(member.nodes.begin)), isSelected ? 1 : 0.55F),
             2 * gap);
 
         QString name = nameOf(evaluation.graph(), member);
@@ -118,12 +118,16 @@ void OverviewStrip::paintMarkers(QPainter& painter) const {
         painter.drawPolyline(
             QPolygonF{{left, bracketY + 5}, {left, bracketY}, {right, bracketY}, {right, bracketY + 5}});
     }
+    for (const NodeRange range : evaluation.markers.offloads)
+        painter.fillRect(QRectF(xOf(range.begin) + 1, blocksBottom + 1,
+                                std::max(xOf(range.end) - xOf(range.begin) - 2, 1.0), 2.5),
+                         m_document.selection() == Selection::offload(range) ? theme.accent : theme.ink);
     for (int index = 0; index < count(evaluation.program.stages); ++index) {
         const Stage& stage = evaluation.program.stages[index];
         const double left = xOf(stage.nodes.begin);
         drawLabel(painter, {left + 9, 4, xOf(stage.nodes.end) - left - 12, 18},
                   tr("Stage %1 · %2").arg(index).arg(deviceLabel(evaluation.estimate, stage.device)),
-                  Theme::stage(index), uiFont(12, true));
+                  Theme::device(stage.device), uiFont(12, true));
         if (index == 0)
             continue;
         const QPen pen(m_document.selection() == Selection::cut(stage.nodes.begin) ? theme.accent : theme.ink,

@@ -69,7 +69,7 @@ void paintCard(QPainter& painter, const Frame& frame, const Scene::Row& row) {
         outline = QPen(theme.bad, 1, Qt::DashLine);
     fillRounded(painter, rect, theme.surface, 7, outline);
     fillRounded(painter, {rect.left() + 2, rect.top() + 6, 4, rect.height() - 12},
-                Theme::stage(frame.evaluation.markers.stageOf(row.member.nodes.begin)), 2);
+                Theme::device(frame.evaluation.deviceOf(row.member.nodes.begin)), 2);
     if (frame.viewport.zoom < smallestReadableZoom)
         return;
 

@@ -69,6 +69,19 @@ void paintRegion(QPainter& painter, const Frame& frame, NodeRange region) {
               theme.mutedInk, uiFont(11), Qt::AlignRight);
 }
 
+void paintOffload(QPainter& painter, const Frame& frame, NodeRange range) {
+    const Theme& theme = Theme::current();
+    const QRectF bar =
+        frame.viewport.offloadBar(range) & QRectF({}, frame.viewport.size).adjusted(0, -20, 0, 20);
+    if (bar.isEmpty())
+        return;
+    const QColor color = frame.selection == Selection::offload(range) ? theme.accent : theme.ink;
+    fillRounded(painter, bar, color, 2);
+    if (bar.height() >= 24)
+        drawLabel(painter, {bar.right() + 5, labelY(frame, bar) - 14, 50, 14}, QObject::tr("offload"), color,
+                  uiFont(12, true));
+}
+
 /// What a press here would add.
 void paintOffer(QPainter& painter, const Frame& frame) {
     const Theme& theme = Theme::current();
@@ -96,8 +109,9 @@ void paintStageBands(QPainter& painter, const Frame& frame) {
         const double bottom = stage == count(cuts)
                                   ? size.height()
                                   : std::clamp(frame.viewport.cutY(cuts[stage]), 0.0, size.height());
-        painter.fillRect(QRectF(0, top, size.width(), bottom - top),
-                         Theme::current().tint(Theme::stage(stage), 0.08F));
+        painter.fillRect(
+            QRectF(0, top, size.width(), bottom - top),
+            Theme::current().tint(Theme::device(frame.evaluation.program.stages[stage].device), 0.08F));
         top = bottom;
     }
 }
@@ -105,6 +119,8 @@ void paintStageBands(QPainter& painter, const Frame& frame) {
 void paintMarkers(QPainter& painter, const Frame& frame) {
     for (const NodeRange region : frame.evaluation.markers.regions)
         paintRegion(painter, frame, region);
+    for (const NodeRange range : frame.evaluation.markers.offloads)
+        paintOffload(painter, frame, range);
     paintOffer(painter, frame);
     for (int index = 0; index < count(frame.evaluation.markers.cuts); ++index)
         paintCut(painter, frame, index);

@@ -46,6 +46,10 @@ Hit hitTest(const Viewport& viewport, const Markers& markers, QPointF point) {
             return {Cut, {cut, cut}};
     }
 
+    for (const NodeRange range : markers.offloads)
+        if (viewport.offloadBar(range).adjusted(0, 0, reach, 0).contains(point))
+            return {Offload, range};
+
     const double y = viewport.toScene(point.y());
     if (point.x() < Viewport::gutterWidth) {
         const int stop = scene.cutStopNear(y);

@@ -35,6 +35,11 @@ struct Viewport {
         const auto [top, bottom] = scene.spanOf(region);
         return {gutterWidth - 20 + 7 * std::min(depth, 2), toScreen(top) + 1, 10, (bottom - top) * zoom - 2};
     }
+    /// A bar at the canvas's edge.
+    QRectF offloadBar(NodeRange range) const {
+        const QRectF span = bracket(range, 0);
+        return {0, span.top(), 5, span.height()};
+    }
 };
 
 /// What the pointer is over.
@@ -48,7 +53,8 @@ struct Hit {
         BracketTop,
         BracketBottom,
         Bracket,
-        NewBracket
+        NewBracket,
+        Offload
     };
 
     Kind kind = Kind::Nothing;

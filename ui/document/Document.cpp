@@ -106,13 +106,14 @@ void Document::setMachine(Machine machine) {
 }
 
 void Document::adopt(Evaluation evaluation) {
-    // Another loss has other nodes, so positions from before may be past the end.
+    // Another loss or precision has other nodes, so positions from before may be past the end.
     const bool keepsNodes = evaluation.graph().nodes.size() == m_committed.graph().nodes.size();
     m_committed = std::move(evaluation);
     m_preview.reset();
     const bool isGone =
         (m_selection.kind == Selection::Kind::Cut && !m_committed.markers.hasCut(m_selection.nodes.begin)) ||
-        (m_selection.kind == Selection::Kind::Region && !m_committed.markers.hasRegion(m_selection.nodes));
+        (m_selection.kind == Selection::Kind::Region && !m_committed.markers.hasRegion(m_selection.nodes)) ||
+        (m_selection.kind == Selection::Kind::Offload && !m_committed.markers.hasOffload(m_selection.nodes));
     if (isGone || !keepsNodes)
         select({});
     emit planChanged();

@@ -9,7 +9,7 @@ namespace seamline {
 
 /// What all views highlight and the inspector describes.
 struct Selection {
-    enum class Kind : uint8_t { Nothing, Member, Cut, Region };
+    enum class Kind : uint8_t { Nothing, Member, Cut, Region, Offload };
 
     Kind kind = Kind::Nothing;
     NodeRange nodes;    ///< A cut is before `nodes.begin`.
@@ -18,6 +18,8 @@ struct Selection {
     static Selection of(const CallMember& member) { return {Kind::Member, member.nodes, member.call}; }
     static Selection cut(NodeId position) { return {Kind::Cut, {position, position}}; }
     static Selection region(NodeRange nodes) { return {Kind::Region, nodes}; }
+    static Selection offload(NodeRange nodes) { return {Kind::Offload, nodes}; }
+
     bool operator==(const Selection&) const = default;
 };
 

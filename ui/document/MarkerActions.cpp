@@ -5,8 +5,9 @@
 namespace seamline {
 namespace {
 
-bool hasAll(const Markers& markers, const std::vector<NodeRange>& ranges) {
-    return std::ranges::all_of(ranges, [&](NodeRange range) { return markers.hasRegion(range); });
+bool hasAll(const std::vector<NodeRange>& marked, const std::vector<NodeRange>& ranges) {
+    return std::ranges::all_of(ranges,
+                               [&](NodeRange range) { return std::ranges::count(marked, range) > 0; });
 }
 
 } // namespace
@@ -15,14 +16,22 @@ MarkerActions::MarkerActions(Document& document) : m_document(document) {
     cut.setShortcut(Qt::Key_S);
     checkpoint.setShortcut(Qt::Key_C);
     checkpointSimilar.setShortcut(Qt::SHIFT | Qt::Key_C);
+    offload.setShortcut(Qt::Key_O);
+    offloadSimilar.setShortcut(Qt::SHIFT | Qt::Key_O);
     remove.setShortcut(QKeySequence::Delete);
-    remove.setText(tr("Remove selected cut or checkpoint"));
+    remove.setText(tr("Remove selected cut, checkpoint or offload"));
     connect(&cut, &QAction::triggered, this, &MarkerActions::toggleCut);
-    connect(&checkpoint, &QAction::triggered, this,
-            [this] { toggleCheckpoints({m_document.selection().nodes}); });
+    connect(&checkpoint, &QAction::triggered, this, [this] { toggleCheckpoints({selectedRange()}); });
     connect(&checkpointSimilar, &QAction::triggered, this, [this] { toggleCheckpoints(similarRanges()); });
-    connect(&remove, &QAction::triggered, this,
-            [this] { (m_document.selection().kind == Selection::Kind::Cut ? cut : checkpoint).trigger(); });
+    connect(&offload, &QAction::triggered, this, [this] { toggleOffloads({selectedRange()}); });
+    connect(&offloadSimilar, &QAction::triggered, this, [this] { toggleOffloads(similarRanges()); });
+    connect(&remove, &QAction::triggered, this, [this] {
+        const Selection::Kind kind = m_document.selection().kind;
+        (kind == Selection::Kind::Cut       ? cut
+         : kind == Selection::Kind::Offload ? offload
+                                            : checkpoint)
+            .trigger();
+    });
     connect(&document, &Document::planChanged, this, &MarkerActions::refresh);
     connect(&document, &Document::selectionChanged, this, &MarkerActions::refresh);
     refresh();
@@ -34,22 +43,32 @@ void MarkerActions::refresh() {
     const bool canEdit = selection.kind != Selection::Kind::Nothing && !m_document.isPreviewing();
     const std::vector<NodeRange> similar = similarRanges();
 
-    cut.setEnabled(canEdit && selection.nodes.begin > 0);
-    cut.setText(markers.hasCut(selection.nodes.begin) ? tr("Remove cut") : tr("Split before"));
-    checkpoint.setEnabled(canEdit && !selection.nodes.empty());
-    checkpoint.setText(markers.hasRegion(selection.nodes) ? tr("Remove checkpoint") : tr("Checkpoint"));
+    const NodeRange range = selectedRange();
+
+    cut.setEnabled(canEdit && range.begin > 0);
+    cut.setText(markers.hasCut(range.begin) ? tr("Remove cut") : tr("Split before"));
+    checkpoint.setEnabled(canEdit && !range.empty());
+    checkpoint.setText(markers.hasRegion(range) ? tr("Remove checkpoint") : tr("Checkpoint"));
+    offload.setEnabled(checkpoint.isEnabled());
+    offload.setText(markers.hasOffload(range) ? tr("Remove offload") : tr("Offload to the host"));
     checkpointSimilar.setEnabled(canEdit && similar.size() > 1);
-    if (similar.size() < 2)
+    offloadSimilar.setEnabled(checkpointSimilar.isEnabled());
+    if (similar.size() < 2) {
         checkpointSimilar.setText(tr("Checkpoint all such blocks"));
-    else
-        checkpointSimilar.setText(
-            (hasAll(markers, similar) ? tr("Remove from all %1 blocks") : tr("Checkpoint all %1 blocks"))
+        offloadSimilar.setText(tr("Offload all such blocks"));
+    } else {
+        checkpointSimilar.setText((hasAll(markers.regions, similar) ? tr("Remove from all %1 blocks")
+                                                                    : tr("Checkpoint all %1 blocks"))
+                                      .arg(similar.size()));
+        offloadSimilar.setText(
+            (hasAll(markers.offloads, similar) ? tr("Remove all %1 offloads") : tr("Offload all %1 blocks"))
                 .arg(similar.size()));
+    }
     remove.setEnabled(canEdit && selection.kind != Selection::Kind::Member);
 }
 
 void MarkerActions::toggleCut() {
-    const NodeId position = m_document.selection().nodes.begin;
+    const NodeId position = selectedRange().begin;
     Markers markers = m_document.evaluation().markers;
     const bool removes = std::erase(markers.cuts, position) > 0;
     if (!removes)
@@ -59,7 +78,7 @@ void MarkerActions::toggleCut() {
 
 void MarkerActions::toggleCheckpoints(const std::vector<NodeRange>& ranges) {
     Markers markers = m_document.evaluation().markers;
-    const bool removes = hasAll(markers, ranges);
+    const bool removes = hasAll(markers.regions, ranges);
     for (const NodeRange range : ranges) {
         if (removes)
             std::erase(markers.regions, range);
@@ -67,6 +86,23 @@ void MarkerActions::toggleCheckpoints(const std::vector<NodeRange>& ranges) {
             markers.addRegion(range);
     }
     m_document.changeMarkers(removes ? tr("Remove checkpoint") : tr("Add checkpoint"), markers);
+}
+
+void MarkerActions::toggleOffloads(const std::vector<NodeRange>& ranges) {
+    Markers markers = m_document.evaluation().markers;
+    const bool removes = hasAll(markers.offloads, ranges);
+    for (const NodeRange range : ranges) {
+        if (removes)
+            std::erase(markers.offloads, range);
+        else
+            markers.addOffload(range);
+    }
+    m_document.changeMarkers(removes ? tr("Remove offload") : tr("Add offload"), markers);
+}
+
+NodeRange MarkerActions::selectedRange() const {
+    const NodeRange nodes = m_document.selection().nodes;
+    return nodes.empty() ? nodes : m_document.evaluation().graph().withInserted(nodes);
 }
 
 /// The selected module in each block like the one that holds it: `layers.*.mlp` for `layers.7.mlp`.

@@ -6,7 +6,8 @@
 
 namespace seamline {
 
-/// The edits of cuts and checkpoints that apply to the selection, shared by menus, keys and the inspector.
+/// The edits of cuts, checkpoints and offloads that apply to the selection, shared by menus, keys and the
+/// inspector.
 class MarkerActions : public QObject {
     Q_OBJECT
 
@@ -16,12 +17,20 @@ public:
     QAction cut;        ///< Splits before the selection, or removes the cut there.
     QAction checkpoint; ///< Checkpoints the selection, or stops doing so.
     QAction checkpointSimilar;
-    QAction remove; ///< Removes the selected cut or bracket.
+    QAction offload;
+    QAction offloadSimilar;
+    QAction remove; ///< Removes the selected cut, bracket or offload.
+
+    /// All but `remove`.
+    QList<QAction*> toggles() { return {&cut, &checkpoint, &checkpointSimilar, &offload, &offloadSimilar}; }
 
 private:
     void refresh();
     void toggleCut();
     void toggleCheckpoints(const std::vector<NodeRange>& ranges);
+    void toggleOffloads(const std::vector<NodeRange>& ranges);
+    /// The selection, as a plan can name it. A cut is before an empty range.
+    NodeRange selectedRange() const;
     std::vector<NodeRange> similarRanges() const;
 
     Document& m_document;

@@ -18,7 +18,10 @@ void MarkerDrag::moveCut(const std::vector<NodeId>& stops, int index) {
     const auto end = std::ranges::lower_bound(stops, m_limits.end) - stops.begin();
     if (first == end)
         return;
-    const NodeId position = stops[std::clamp<ptrdiff_t>(index, first, end - 1)];
+    const NodeId position = m_document.committed()
+                                .graph()
+                                .withInserted(stops[std::clamp<ptrdiff_t>(index, first, end - 1)])
+                                .begin;
     Markers markers = m_others;
     markers.addCut(position);
     show(markers, Selection::cut(position));
@@ -35,7 +38,8 @@ void MarkerDrag::beginRegion(NodeRange anchor, std::optional<NodeRange> replaced
 }
 
 void MarkerDrag::stretchRegion(NodeRange nodes) {
-    const NodeRange region{std::min(m_anchor.begin, nodes.begin), std::max(m_anchor.end, nodes.end)};
+    const NodeRange region = m_document.committed().graph().withInserted(
+        {std::min(m_anchor.begin, nodes.begin), std::max(m_anchor.end, nodes.end)});
     Markers markers = m_others;
     std::erase_if(markers.regions,
                   [&](NodeRange other) { return region.contains(other) && !m_original.contains(other); });

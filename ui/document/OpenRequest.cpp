@@ -18,7 +18,9 @@ Plan firstPlan(Study& study, const Sample* sample) {
     plan.devices = hasDevices ? parseDevices(sample->devices, machine)
                               : localDevices(machine, std::max(sample ? 2 : 1, count(machine.gpus)));
     try {
-        return study.evaluate(study.balanced(study.withOwnCheckpoints(plan), Balance::Flops)).plan;
+        return study
+            .evaluate(study.balanced(study.withOwnCheckpoints(plan), Balance::Flops, count(plan.devices)))
+            .plan;
     } catch (const Error&) {
         // A model that cannot be cut there should still open.
         return study.defaultPlan();

@@ -1,5 +1,6 @@
 #include "ui/document/RunController.h"
 
+#include "core/study/Runs.h"
 #include "ui/support/Theme.h"
 
 namespace seamline {
@@ -9,25 +10,26 @@ void RunController::start() {
         return;
     RunRequest request = options;
     request.modelFile = m_document.study().model().file;
-    request.plan = rehearsal(m_document.plan(), m_document.study().machine());
     // Each kind of plan has only one of these to save.
     (request.plan.isInference ? request.gradientsFile : request.outputsFile).clear();
-    Result pending{m_document.plan(), request.plan != m_document.plan(),
-                   m_document.study().evaluate(request.plan)};
     const std::vector<Path> precious = {m_document.planFile().toStdString(), m_document.study().model().file};
 
     m_result.reset();
     const auto outcome = std::make_shared<std::optional<Result>>();
     launch(
         tr("The run"),
-        [=](const RunObserver& observer, const std::stop_token& stop) mutable {
-            if (pending.isRehearsal)
-                observer.notice({tr("This machine has no %1, so the plan runs on %2.")
-                                     .arg(qt(formatDevices(pending.plan.devices)),
-                                          qt(formatDevices(request.plan.devices)))
-                                     .toStdString()});
+        [=, plan = m_document.plan(), study = m_document.study(),
+         local = devices](const RunObserver& observer, const std::stop_token& stop) mutable {
+            request.plan = local.empty() ? rehearsal(plan, study.machine())
+                                         : onLocalDevices(plan, local, study.machine());
+            Result pending{plan, request.plan != plan, study.evaluate(request.plan)};
+            if (pending.isRehearsal && local.empty())
+                observer.notice(
+                    {tr("This machine has no %1, so the plan runs on %2.")
+                         .arg(qt(formatDevices(plan.devices)), qt(formatDevices(request.plan.devices)))
+                         .toStdString()});
             requireSafeOutputs(request, precious);
-            pending.measurement = runInWorker(request, observer, stop);
+            pending.measurement = runPlan(study, request, observer, stop);
             *outcome = pending;
             const std::optional<Verification>& check = pending.measurement.verification;
             return check && !check->agrees ? tr("Verification failed: %1").arg(qt(check->difference))

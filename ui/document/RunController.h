@@ -24,6 +24,7 @@ public:
 
     /// Everything about the next run but its plan.
     RunRequest options;
+    std::string devices; ///< Local ones to run on, if not the plan's.
 
     void start();
     void measure(bool ignoresCache);

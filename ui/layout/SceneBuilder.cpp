@@ -260,7 +260,10 @@ Scene buildScene(std::shared_ptr<const Subject> subject, const std::vector<bool>
     // The first row of a module starts where the module does, as far as a cut is concerned.
     for (size_t index = 1; index < scene.rows.size(); ++index)
         if (!scene.rows[index - 1].isHeader())
-            scene.cutStops.push_back(scene.rows[index].member.nodes.begin);
+            scene.cutStops.push_back(
+                scene.subject->graph().withInserted(scene.rows[index].member.nodes.begin).begin);
+    std::erase(scene.cutStops, 0);
+    scene.cutStops.erase(std::ranges::unique(scene.cutStops).begin(), scene.cutStops.end());
     return scene;
 }
 

@@ -88,7 +88,9 @@ Sheet rangeSheet(const Evaluation& evaluation, const Selection& selection) {
     const Places& places = evaluation.subject->places;
     const NodeRange nodes = selection.nodes;
     const Node& last = graph.nodes[nodes.end - 1];
-    Sheet sheet{Inspector::tr("Checkpoint"), qt(places.nameOfRange(nodes)).replace("..", " .. ")};
+    Sheet sheet{selection.kind == Selection::Kind::Offload ? Inspector::tr("Offload")
+                                                           : Inspector::tr("Checkpoint"),
+                qt(places.nameOfRange(nodes)).replace("..", " .. ")};
     if (selection.kind == Selection::Kind::Member) {
         sheet.title = qt(selection.call == none ? "%" + last.name : places.nameOfCall(selection.call));
         sheet.subtitle = kindOf(graph, {selection.call, nodes});
@@ -103,6 +105,9 @@ Sheet rangeSheet(const Evaluation& evaluation, const Selection& selection) {
     }
     sheet.addTensors(Inspector::tr("Outputs"), graph, resultsOf(graph, nodes, mostTensorsListed + 1));
     addCosts(sheet, evaluation, nodes, evaluation.costs().sum(nodes));
+    if (const int device = evaluation.deviceOf(nodes.begin); evaluation.markers.hasOffload(nodes))
+        sheet.add(Inspector::tr("%1 keeps on the host").arg(deviceLabel(evaluation.estimate, device)),
+                  qt(formatBytes(evaluation.estimate.devices[device].hostBytes)));
     return sheet;
 }
 
@@ -134,7 +139,7 @@ Inspector::Inspector(Document& document, MarkerActions& actions)
         label->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
         layout->addWidget(label);
     }
-    for (QAction* action : {&actions.cut, &actions.checkpoint, &actions.checkpointSimilar})
+    for (QAction* action : actions.toggles())
         layout->addWidget(buttonFor(*action));
     layout->addStretch();
     connect(&document, &Document::planChanged, this, &Inspector::refresh);

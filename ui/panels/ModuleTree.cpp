@@ -10,7 +10,7 @@
 namespace seamline {
 namespace {
 
-/// Adds the stage's colour and a bar of FLOPs to each row.
+/// Adds the device's colour and a bar of FLOPs to each row.
 class RowDelegate : public QStyledItemDelegate {
 public:
     using QStyledItemDelegate::QStyledItemDelegate;
@@ -24,9 +24,9 @@ public:
         painter->save();
         painter->setRenderHint(QPainter::Antialiasing);
         drawLabel(*painter, row.adjusted(9, 0, -48, 0), index.data().toString(), theme.ink, option.font);
-        if (const QVariant stage = index.data(ModuleTreeModel::StageRole); stage.isValid())
+        if (const QVariant device = index.data(ModuleTreeModel::DeviceRole); device.isValid())
             fillRounded(*painter, {row.left() + 1, row.top() + 5, 3, row.height() - 10},
-                        Theme::stage(stage.toInt()), 1.5);
+                        Theme::device(device.toInt()), 1.5);
         QRectF bar(row.right() - 44, row.center().y() - 3, 38, 6);
         fillRounded(*painter, bar, theme.tint(theme.edge, 0.14F), 3);
         bar.setWidth(bar.width() * index.data(ModuleTreeModel::ShareRole).toDouble());

@@ -49,9 +49,11 @@ QVariant ModuleTreeModel::data(const QModelIndex& index, int role) const {
         return nameOf(graph(), member);
     case Qt::ToolTipRole:
         return plainTip(qt(graph().calls[member.call].path) + "\n" + kindOf(graph(), member));
-    case StageRole: {
+    case DeviceRole: {
         const int stage = evaluation.markers.stageOf(member.nodes.begin);
-        return stage == evaluation.markers.stageOf(member.nodes.end - 1) ? QVariant(stage) : QVariant();
+        return stage == evaluation.markers.stageOf(member.nodes.end - 1)
+                   ? QVariant(evaluation.program.stages[stage].device)
+                   : QVariant();
     }
     case ShareRole: {
         int64_t most = 1;

@@ -12,7 +12,7 @@ class ModuleTreeModel : public QAbstractItemModel {
 
 public:
     enum Role : uint16_t {
-        StageRole = Qt::UserRole,
+        DeviceRole = Qt::UserRole,
         ShareRole, ///< Its part of the FLOPs of its largest sibling.
     };
 

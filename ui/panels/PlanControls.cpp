@@ -3,6 +3,8 @@
 #include "core/base/Text.h"
 #include "core/base/Units.h"
 #include "core/graph/SizeNames.h"
+#include "core/program/Schedules.h"
+#include "ui/document/ScheduleFiles.h"
 #include "ui/support/Theme.h"
 
 #include <QComboBox>
@@ -26,6 +28,14 @@ int64_t wholeNumber(const std::string& text) {
     return number;
 }
 
+double realNumber(const std::string& text) {
+    bool isNumber = false;
+    const double number = qt(text).toDouble(&isNumber);
+    if (!isNumber)
+        throw badInput("'{}' is not a number. Write it like 0.001 or 1e-3.", text);
+    return number;
+}
+
 /// `unset` stands for devices that have no such amount.
 std::string amountsText(const DeviceChoices& devices, std::optional<int64_t> DeviceChoice::* field,
                         const std::string& unset) {
@@ -45,7 +55,7 @@ PlanControls::PlanControls(Document& document) : m_document(document), m_row(new
     m_row->setSpacing(6);
     addDevices();
     addSizes();
-    addToRow(makeChoice(tr("Schedule"), &Plan::schedule));
+    addSchedule();
     addToRow(makeBox(
         tr("Micro-batches"), {"1", "2", "4", "8", "16", "32", "64"}, 58,
         [](const Evaluation& now) { return std::to_string(now.program.microbatches); },
@@ -84,10 +94,9 @@ QComboBox* PlanControls::makeBox(const QString& name, const std::vector<std::str
 }
 
 template <typename Enum>
-QComboBox* PlanControls::makeChoice(const QString& name, Enum Plan::* field,
-                                    const std::vector<std::string>& choices) {
+QComboBox* PlanControls::makeChoice(const QString& name, Enum Plan::* field) {
     return makeBox(
-        name, choices, 0, [field](const Evaluation& now) { return choiceName(now.plan.*field); },
+        name, namesOf<Enum>(), 0, [field](const Evaluation& now) { return choiceName(now.plan.*field); },
         [field](Plan plan, const std::string& text) {
             plan.*field = parseChoice<Enum>(text);
             return plan;
@@ -112,7 +121,9 @@ void PlanControls::addDevices() {
         [this](Plan plan, const std::string& text) {
             Study& study = m_document.study();
             plan.devices = parseDevices(text, study.machine());
-            return plan.devices.size() == plan.cuts.size() + 1 ? plan : study.balanced(plan, Balance::Flops);
+            return plan.devices.size() == m_document.plan().devices.size()
+                       ? plan
+                       : study.balanced(plan, Balance::Flops, usualStages(plan));
         }));
     addToRow(makeBox(
         tr("Memory"), {"all", "8 GiB", "16 GiB", "24 GiB", "40 GiB", "80 GiB"}, 92,
@@ -126,6 +137,27 @@ void PlanControls::addDevices() {
                 setMemory(plan.devices, text);
             return plan;
         }));
+}
+
+void PlanControls::addSchedule() {
+    static const std::string fromFile = "from a file…";
+    std::vector<std::string> choices = namesOf<Schedule>();
+    choices.back() = fromFile;
+    QComboBox* box = makeBox(
+        tr("Schedule"), choices, 0,
+        [](const Evaluation& now) {
+            return now.plan.schedule == Schedule::Custom ? fromFile : choiceName(now.plan.schedule);
+        },
+        [this](Plan plan, const std::string& text) {
+            return text == fromFile
+                       ? plan
+                       : m_document.study().withSchedule(std::move(plan), parseChoice<Schedule>(text));
+        });
+    connect(box, &QComboBox::activated, this, [this](int index) {
+        if (static_cast<Schedule>(index) == Schedule::Custom)
+            loadSchedule(m_document, this);
+    });
+    addToRow(box);
 }
 
 void PlanControls::addSizes() {
@@ -214,17 +246,19 @@ QList<QComboBox*> PlanControls::makeHardwareBoxes() {
 }
 
 void PlanControls::addMoreSettings() {
-    std::vector<std::string> precisions;
-    for (const Precision precision : m_document.study().precisions())
-        precisions.push_back(choiceName(precision));
+
     QComboBox* rate = makeBox(
         tr("Learning rate"), {"0.01", "0.001", "0.0001"}, 140,
         [](const Evaluation& now) { return fmt::to_string(now.plan.learningRate); },
         [](Plan plan, const std::string& text) {
-            bool isNumber = false;
-            plan.learningRate = qt(text).toDouble(&isNumber);
-            if (!isNumber)
-                throw badInput("'{}' is not a number. Write it like 0.001 or 1e-3.", text);
+            plan.learningRate = realNumber(text);
+            return plan;
+        });
+    QComboBox* clip = makeBox(
+        tr("Clip gradients to norm"), {"none", "1"}, 140,
+        [](const Evaluation& now) { return now.plan.clipNorm ? fmt::to_string(*now.plan.clipNorm) : "none"; },
+        [](Plan plan, const std::string& text) {
+            plan.clipNorm = text == "none" || text.empty() ? std::nullopt : std::optional(realNumber(text));
             return plan;
         });
     QComboBox* globalBatch = makeBox(
@@ -248,17 +282,17 @@ void PlanControls::addMoreSettings() {
     auto* dialog = new QDialog(this);
     dialog->setWindowTitle(tr("Plan settings"));
     auto* form = new QFormLayout(dialog);
-    for (QComboBox* box : QList{mode, makeChoice(tr("Precision"), &Plan::precision, precisions),
-                                makeChoice(tr("Loss"), &Plan::loss),
-                                makeChoice(tr("Optimizer"), &Plan::optimizer), rate, globalBatch} +
-                              makeHardwareBoxes())
+    for (QComboBox* box :
+         QList{mode, makeChoice(tr("Precision"), &Plan::precision), makeChoice(tr("Loss"), &Plan::loss),
+               makeChoice(tr("Optimizer"), &Plan::optimizer), rate, clip, globalBatch} +
+             makeHardwareBoxes())
         form->addRow(box->accessibleName(), box);
     auto* close = new QDialogButtonBox(QDialogButtonBox::Close);
     connect(close, &QDialogButtonBox::rejected, dialog, &QDialog::reject);
     form->addRow(close);
 
     auto* button = new QPushButton;
-    button->setToolTip(tr("Training or inference, precision, loss, optimizer, reserve and links"));
+    button->setToolTip(tr("Training or inference, precision, loss, optimizer, clipping, reserve and links"));
     button->setObjectName("settings");
     const auto show = [this, button] {
         const Plan& plan = m_document.plan();

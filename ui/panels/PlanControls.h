@@ -24,10 +24,10 @@ private:
     QComboBox* makeBox(const QString& name, const std::vector<std::string>& choices, int width,
                        const Read& read, const Write& write);
     template <typename Enum>
-    QComboBox* makeChoice(const QString& name, Enum Plan::* field,
-                          const std::vector<std::string>& choices = namesOf<Enum>());
+    QComboBox* makeChoice(const QString& name, Enum Plan::* field);
     void addToRow(QComboBox* box);
     void addDevices();
+    void addSchedule();
     void addSizes();
     QList<QComboBox*> makeHardwareBoxes();
     void addMoreSettings();

@@ -87,7 +87,7 @@ void PlanSummary::paintDevice(QPainter& painter, const QRectF& area, int index, 
     else if (const Measurement* measured = m_runs.currentMeasurement())
         figures = tr("%1 · measured %2")
                       .arg(qt(formatBytes(device.peak.total())), qt(formatBytes(measured->peakBytes[index])));
-    drawLabel(painter, text, deviceLabel(estimate, index), Theme::stage(index), uiFont(13, true));
+    drawLabel(painter, text, deviceLabel(estimate, index), Theme::device(index), uiFont(13, true));
     drawLabel(painter, text.adjusted(46, 0, 0, 0), figures, fits ? theme.ink : theme.bad, uiFont(12, !fits),
               Qt::AlignRight);
 

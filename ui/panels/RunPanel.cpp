@@ -5,9 +5,14 @@
 #include "ui/support/Theme.h"
 
 #include <QCheckBox>
+#include <QDialog>
+#include <QDialogButtonBox>
+#include <QDoubleSpinBox>
 #include <QFileDialog>
+#include <QFormLayout>
 #include <QHBoxLayout>
 #include <QLabel>
+#include <QLineEdit>
 #include <QPlainTextEdit>
 #include <QProgressBar>
 #include <QPushButton>
@@ -103,14 +108,53 @@ QLayout* RunPanel::buildOptions() {
     connect(&m_document, &Document::planChanged, this, follow);
     (m_document.plan().isInference ? gradients : outputs)->hide();
     row->addWidget(fileButton(tr("Save weights"), m_runs.options.weightsFile, true));
+    row->addWidget(moreOptions());
     row->addWidget(m_progress, 1);
     return row;
 }
 
-QPushButton* RunPanel::fileButton(const QString& label, std::string& file, bool isOutput) {
+QPushButton* RunPanel::moreOptions() {
+    auto* devices = new QLineEdit;
+    devices->setAccessibleName(tr("Run on"));
+    devices->setPlaceholderText(tr("the plan's devices"));
+    devices->setToolTip(tr("Local devices, such as cpu or cuda:0,cuda:1. The plan's take them in turn."));
+    connect(devices, &QLineEdit::textChanged, this,
+            [this](const QString& text) { m_runs.devices = text.trimmed().toStdString(); });
+
+    auto* scale = new QDoubleSpinBox;
+    scale->setDecimals(0);
+    scale->setRange(1, 1e12);
+    scale->setValue(m_runs.options.lossScale);
+    connect(scale, &QDoubleSpinBox::valueChanged, this,
+            [this](double value) { m_runs.options.lossScale = value; });
+
+    auto* graphs = new QCheckBox(tr("Record the second step, and play it from then on"));
+    connect(graphs, &QCheckBox::toggled, this, [this](bool on) { m_runs.options.usesCudaGraphs = on; });
+
+    auto* dialog = new QDialog(this);
+    dialog->setWindowTitle(tr("Run settings"));
+    auto* form = new QFormLayout(dialog);
+    form->addRow(devices->accessibleName(), devices);
+    form->addRow(tr("First loss scale, in fp16"), scale);
+    form->addRow(tr("CUDA graphs"), graphs);
+    form->addRow(tr("For Perfetto"),
+                 fileButton(tr("Save trace"), m_runs.options.traceFile, true, tr("Chrome traces (*.json)")));
+    auto* close = new QDialogButtonBox(QDialogButtonBox::Close);
+    connect(close, &QDialogButtonBox::rejected, dialog, &QDialog::reject);
+    form->addRow(close);
+
+    auto* button = new QPushButton(tr("More…"));
+    button->setToolTip(tr("Devices, loss scale, CUDA graphs and a trace"));
+    connect(button, &QPushButton::clicked, dialog, &QDialog::show);
+    return button;
+}
+
+QPushButton* RunPanel::fileButton(const QString& label, std::string& file, bool isOutput,
+                                  const QString& type) {
     auto* button = new QPushButton(label + "…");
+    button->setAutoDefault(false);
     connect(button, &QPushButton::clicked, this, [=, this, &file] {
-        const QString filter = tr("Safetensors (*.safetensors);;All files (*)");
+        const QString filter = type + tr(";;All files (*)");
         QString chosen;
         if (file.empty())
             chosen = isOutput ? QFileDialog::getSaveFileName(this, label, {}, filter)
@@ -141,6 +185,12 @@ void RunPanel::showResult() {
                              .arg(measured.losses.back(), 0, 'g', 5));
     html += tableRow(tr("Step time"), qt(formatSeconds(result.evaluation.estimate.stepSeconds)),
                      qt(formatSeconds(measured.stepSeconds)));
+    const auto percent = [](double share) { return tr("%1 %").arg(qRound(100 * share)); };
+    html += tableRow(tr("Idle"), percent(result.evaluation.estimate.idleFraction),
+                     percent(measured.idleFraction));
+    if (!measured.gradientNorms.empty())
+        html +=
+            tableRow(tr("Last gradient norm"), {}, QString::number(measured.gradientNorms.back(), 'g', 5));
     if (const std::optional<Verification>& check = measured.verification)
         html += tableRow(tr("Against the uncut model"), {}, check->agrees ? tr("verified") : tr("differs"));
     for (int device = 0; device < count(measured.peakBytes); ++device)

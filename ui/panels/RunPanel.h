@@ -20,8 +20,10 @@ public:
 
 private:
     QLayout* buildOptions();
-    /// A button that picks one of the run's safetensors files, or clears it if it is set.
-    QPushButton* fileButton(const QString& label, std::string& file, bool isOutput);
+    QPushButton* moreOptions();
+    /// A button that picks one of the run's files, or clears it if it is set.
+    QPushButton* fileButton(const QString& label, std::string& file, bool isOutput,
+                            const QString& type = tr("Safetensors (*.safetensors)"));
     void showResult();
 
     Document& m_document;

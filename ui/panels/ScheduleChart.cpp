@@ -41,7 +41,7 @@ void ScheduleChart::paintEvent(QPaintEvent* /*event*/) {
         const QRectF row(plot.left(), plot.top() + device * pitch, plot.width(), pitch * 0.86);
         if (pitch >= 12)
             drawLabel(painter, {14, row.top(), 54, row.height()}, deviceLabel(estimate, device),
-                      Theme::stage(device), uiFont(12, true));
+                      Theme::device(device), uiFont(12, true));
         paintDevice(painter, row, device);
     }
     const double step = roundStep(estimate.stepSeconds * 110 / std::max(plot.width(), 110.0));
@@ -57,28 +57,34 @@ void ScheduleChart::paintDevice(QPainter& painter, const QRectF& row, int device
     const Evaluation& evaluation = m_document.evaluation();
     const std::vector<Action>& actions = evaluation.program.devices[device].actions;
     const double pixelsPerSecond = row.width() / evaluation.estimate.stepSeconds;
+    const bool hasSeveralStages = evaluation.program.stages.size() > evaluation.program.devices.size();
     double paintedUpTo = 0;
     for (size_t index = 0; index < actions.size(); ++index) {
         const Interval interval = evaluation.estimate.devices[device].timeline[index];
         QRectF bar(row.left() + interval.beginSeconds * pixelsPerSecond, row.top(),
                    (interval.endSeconds - interval.beginSeconds) * pixelsPerSecond, row.height());
-        const bool isForward = actions[index].kind == Action::Kind::Forward;
-        const bool isPass = isForward || actions[index].kind == Action::Kind::Backward;
+        const Action& action = actions[index];
+        const bool isPass = action.isPass();
         // One sliver a pixel is all that can be seen.
         if (bar.width() < 1 && (!isPass || bar.right() < paintedUpTo + 1))
             continue;
         bar.setWidth(bar.width() > 4 ? bar.width() - 1.5 : std::max(bar.width(), 1.0));
         paintedUpTo = bar.right();
-        const QColor color = isPass
-                                 ? theme.tint(Theme::stage(actions[index].stage), isForward ? 0.38F : 0.92F)
-                                 : theme.optimizer;
-        fillRounded(painter, bar, color, std::min(3.0, bar.width() / 3));
+        const bool isSolid =
+            action.kind == Action::Kind::Backward || action.kind == Action::Kind::InputGradient;
+        const float strength = isSolid ? 0.92F : action.kind == Action::Kind::Forward ? 0.38F : 0.16F;
+        const QColor color = isPass ? theme.tint(Theme::device(device), strength) : theme.optimizer;
+        fillRounded(painter, bar, color, std::min(3.0, bar.width() / 3),
+                    action.kind == Action::Kind::WeightGradient
+                        ? QPen(theme.tint(Theme::device(device), 0.7F), 1)
+                        : Qt::NoPen);
 
-        QString label = actions[index].kind == Action::Kind::OptimizerStep ? tr("update") : QString();
+        QString label = action.kind == Action::Kind::OptimizerStep ? tr("update") : QString();
         if (isPass)
-            label = (isForward ? "F" : "B") + QString::number(actions[index].microbatch);
+            label = qt(hasSeveralStages ? action.pass().toString()
+                                        : letterOf(action.pass().kind) + std::to_string(action.microbatch));
         if (bar.height() >= 11 && QFontMetricsF(uiFont(11)).horizontalAdvance(label) + 2 < bar.width())
-            drawLabel(painter, bar, label, isPass && !isForward ? QColor(Qt::white) : theme.ink, uiFont(11),
+            drawLabel(painter, bar, label, isSolid ? QColor(Qt::white) : theme.ink, uiFont(11),
                       Qt::AlignHCenter);
     }
 }

@@ -6,7 +6,8 @@
 
 namespace seamline {
 
-/// The estimated step, a row per device: forward passes pale, backward passes solid.
+/// The estimated step, a row per device: forward passes pale, backward passes solid, and deferred weight
+/// gradients outlined.
 class ScheduleChart : public QWidget {
     Q_OBJECT
 

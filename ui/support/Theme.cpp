@@ -73,7 +73,7 @@ void Theme::install(QApplication& application) {
                                        theme.tint(theme.bad, 0.1F).name()));
 }
 
-QColor Theme::stage(int index) {
+QColor Theme::device(int index) {
     constexpr std::array<QRgb, 6> colors = {0x3f7fd9, 0x1e9e7a, 0xc98517, 0x9d5bd2, 0xd65a8a, 0x2c9bb3};
     return colors[static_cast<size_t>(index) % colors.size()];
 }

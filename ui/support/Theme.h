@@ -23,7 +23,7 @@ struct Theme {
     /// Gives the standard widgets the same look.
     static void install(QApplication& application);
 
-    static QColor stage(int index);
+    static QColor device(int index);
     /// `color` thinned with the surface, `strength` of the way from it.
     QColor tint(const QColor& color, float strength) const;
 };

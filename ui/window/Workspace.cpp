@@ -2,6 +2,7 @@
 
 #include "ui/canvas/GraphGestures.h"
 #include "ui/canvas/OverviewStrip.h"
+#include "ui/document/ScheduleFiles.h"
 #include "ui/panels/Inspector.h"
 #include "ui/panels/MemoryPanel.h"
 #include "ui/panels/ModuleTree.h"
@@ -65,9 +66,7 @@ Workspace::Workspace(Opened opened)
     : m_document(std::move(opened)), m_runs(m_document), m_markerActions(m_document),
       m_hardware(m_document, m_runs, this), m_graph(new GraphView(m_document)),
       m_tree(new ModuleTree(m_document)) {
-    new GraphGestures(
-        *m_graph, m_document,
-        {&m_markerActions.cut, &m_markerActions.checkpoint, &m_markerActions.checkpointSimilar});
+    new GraphGestures(*m_graph, m_document, m_markerActions.toggles());
     auto* strip = new OverviewStrip(m_document);
     connect(strip, &OverviewStrip::memberClicked, this, &Workspace::choose);
     connect(m_tree, &ModuleTree::memberChosen, this, &Workspace::choose);
@@ -220,20 +219,27 @@ QList<QAction*> Workspace::planActions() {
     auto* balance = new QMenu(tr("Balance cuts by"), this);
     for (size_t index = 0; index < balanceNames().size(); ++index)
         balance->addAction(qt(balanceNames()[index]), this, [this, index] {
-            m_document.change(tr("Balance cuts"), [&](Plan plan) {
-                return m_document.study().balanced(std::move(plan), static_cast<Balance>(index));
+            m_document.change(tr("Balance cuts"), [&](const Plan& plan) {
+                return m_document.study().balanced(plan, static_cast<Balance>(index), count(plan.cuts) + 1);
             });
         });
-    return {&m_markerActions.cut,
-            &m_markerActions.checkpoint,
-            &m_markerActions.checkpointSimilar,
-            &m_markerActions.remove,
-            separator(this),
-            balance->menuAction(),
-            makeAction(this, tr("Remove all checkpoints"), {}, [this](bool) {
-                m_document.changeMarkers(tr("Remove checkpoints"),
-                                         {m_document.evaluation().markers.cuts, {}});
-            })};
+    const auto removeAll = [this](const QString& act, std::vector<NodeRange> Markers::* field) {
+        return makeAction(this, act, {}, [=, this](bool) {
+            Markers markers = m_document.evaluation().markers;
+            (markers.*field).clear();
+            m_document.changeMarkers(act, markers);
+        });
+    };
+    return m_markerActions.toggles() +
+           QList{
+               &m_markerActions.remove,
+               separator(this),
+               balance->menuAction(),
+               removeAll(tr("Remove all checkpoints"), &Markers::regions),
+               removeAll(tr("Remove all offloads"), &Markers::offloads),
+               separator(this),
+               makeAction(this, tr("Load schedule…"), {}, [this](bool) { loadSchedule(m_document, this); }),
+               makeAction(this, tr("Save schedule…"), {}, [this](bool) { saveSchedule(m_document, this); })};
 }
 
 } // namespace seamline

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/simulate/Estimate.h"
+
+namespace seamline {
+
+/// Plays the program's actions, and fills in the estimate's times. It needs the stages' profiles.
+void playStep(const Program& program, Estimate& estimate);
+
+} // namespace seamline
