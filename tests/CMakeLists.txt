@@ -9,7 +9,8 @@ function(seamline_test name)
     target_link_libraries(test-${name} PRIVATE Qt6::Test ${arg_USES})
     add_dependencies(test-programs test-${name})
     add_test(NAME ${name} COMMAND test-${name})
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT QT_QPA_PLATFORM=offscreen)
+    # The debugger that QtTest starts on a timeout can hang.
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "QT_QPA_PLATFORM=offscreen;QTEST_DISABLE_STACK_DUMP=1")
 endfunction()
 
 seamline_test(core USES core_study)

@@ -105,9 +105,10 @@ void planCommand(const PlanOptions& options) {
         const size_t balance = withContext("--balance", [&] {
             return choose(options.balance.empty() ? "flops" : options.balance, balanceNames(), "quantities");
         });
-        plan = withContext(options.stages ? "--stages" : "--devices", [&] {
-            return study.balanced(plan, static_cast<Balance>(balance),
-                                  options.stages.value_or(usualStages(plan)));
+        plan.cuts = withContext(options.stages ? "--stages" : "--devices", [&] {
+            return study
+                .balanced(plan, static_cast<Balance>(balance), options.stages.value_or(usualStages(plan)))
+                .cuts;
         });
     }
 

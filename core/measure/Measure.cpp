@@ -162,7 +162,7 @@ private:
 LinkSpec measureLink(const DeviceChoice& from, const DeviceChoice& to) {
     const std::unique_ptr<Device> sender = makeDevice(from, MemoryAccount::open(from.name, {}));
     const std::unique_ptr<Device> receiver = makeDevice(to, MemoryAccount::open(to.name, {}));
-    Mailbox mailbox(*receiver);
+    Mailbox mailbox(*receiver, /*waitsAwake=*/true);
     Crew ends(2);
     ends.run([](int) { at::init_num_threads(); });
     const auto secondsFor = [&](int64_t bytes) {
@@ -182,7 +182,7 @@ LinkSpec measureLink(const DeviceChoice& from, const DeviceChoice& to) {
                     end = Clock::now();
                     return;
                 }
-                // The receiver falls asleep, and has to be woken as in a run.
+                // The receiver is already waiting, as in a run.
                 std::this_thread::sleep_for(std::chrono::milliseconds(2));
                 start = Clock::now();
                 sender->use(

@@ -1,14 +1,13 @@
 #include "core/runtime/Autograd.h"
 
+#include "core/runtime/AutogradNodes.h"
+
 #include <ATen/SequenceNumber.h>
 #include <c10/core/AutogradState.h>
 #include <torch/csrc/autograd/engine.h>
-#include <torch/csrc/autograd/function.h>
 
 namespace seamline {
 namespace {
-
-namespace autograd = torch::autograd;
 
 class Inlet : public autograd::Node {
 public:
@@ -43,15 +42,6 @@ protected:
 private:
     autograd::variable_list m_gradients;
 };
-
-/// Which smart pointer holds autograd's nodes depends on the version of LibTorch.
-template <typename Node, typename Pointer = decltype(autograd::Edge::function), typename... Arguments>
-Pointer makeNode(Arguments&&... arguments) {
-    if constexpr (std::is_same_v<Pointer, std::shared_ptr<autograd::Node>>)
-        return std::make_shared<Node>(std::forward<Arguments>(arguments)...);
-    else
-        return c10::make_intrusive<Node>(std::forward<Arguments>(arguments)...);
-}
 
 /// Adds to the gradients of `leaves`, or of all leaves if it is empty.
 void propagate(autograd::edge_list roots, autograd::variable_list seeds, const autograd::edge_list& leaves) {

@@ -24,12 +24,16 @@ public:
     c10::DataPtr allocate(size_t bytes) override {
         if (bytes == 0)
             return {nullptr, c10::Device(c10::kCPU)};
-        void* block = nullptr;
-        if (::posix_memalign(&block, alignof(Header), sizeof(Header) + bytes) != 0)
+        // malloc reuses a block of the same size at once, where an aligned request has it split and merge.
+        size_t room = alignof(Header) + sizeof(Header) + bytes;
+        void* const block = std::malloc(room);
+        if (!block)
             C10_THROW_ERROR(OutOfMemoryError,
                             fmt::format("out of memory: this machine has no room for a tensor of {}.",
                                         formatBytes(static_cast<int64_t>(bytes))));
-        auto* header = new (block) Header{currentAccount, static_cast<int64_t>(bytes)};
+        void* start = block;
+        auto* header = new (std::align(alignof(Header), sizeof(Header) + bytes, start, room))
+            Header{currentAccount, static_cast<int64_t>(bytes), block};
         c10::DataPtr data(header + 1, header + 1, &release, c10::Device(c10::kCPU));
         if (header->account) {
             header->account->charge(header->bytes);
@@ -49,6 +53,7 @@ private:
     struct alignas(64) Header {
         MemoryAccount* account;
         int64_t bytes;
+        void* block;
     };
 
     static void release(void* data) {
@@ -57,7 +62,7 @@ private:
         Header* header = static_cast<Header*>(data) - 1;
         if (header->account)
             header->account->charge(-header->bytes);
-        std::free(header);
+        std::free(header->block);
     }
 };
 
@@ -146,6 +151,8 @@ std::unique_ptr<Device> makeCpuDevice(MemoryAccount& account) {
         ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
         ::mallopt(M_TRIM_THRESHOLD, 1 << 30);
         ::mallopt(M_TOP_PAD, 64 << 20);
+        // Each request for a tensor would first merge these small free blocks.
+        ::mallopt(M_MXFAST, 0);
     });
     return std::make_unique<CpuDevice>(account);
 }

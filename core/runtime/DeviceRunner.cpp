@@ -23,7 +23,7 @@ DeviceRunner::DeviceRunner(int index, std::unique_ptr<Device> device, const Sett
               Tensors(m_evaluation.graph().values.size()),
               setting.stop,
               whereabouts},
-      m_updater(m_evaluation.plan), m_mailbox(*m_device), m_watch(*m_device),
+      m_updater(m_evaluation.plan), m_mailbox(*m_device, setting.hasOwnCore), m_watch(*m_device),
       m_exchange(index, *m_device, setting.mailboxes, m_watch, setting.stop) {}
 
 void DeviceRunner::locatingErrors(const std::function<void()>& work) const {
@@ -34,7 +34,8 @@ void DeviceRunner::locatingErrors(const std::function<void()>& work) const {
             fmt::format("{}: {}", describe(m_bench.whereabouts, m_evaluation, m_index), messageOf(error));
         if (m_device->account().isOverCap() || dynamic_cast<const c10::OutOfMemoryError*>(&error))
             throw OutOfMemory(text, m_index);
-        throw failure("{}", text);
+        const auto* own = dynamic_cast<const Error*>(&error);
+        throw Error(own ? own->kind() : Error::Kind::Failed, text);
     }
 }
 
@@ -72,7 +73,7 @@ void DeviceRunner::step(const Batch& batch, Probes* probes) {
     m_watch.reset();
     m_bench.probes = probes;
     m_updater.clearGradients();
-    m_losses.clear();
+    m_lossSum.reset();
     m_outputs.clear();
     m_norm.reset();
     const std::vector<Action>& actions = m_program.devices[m_index].actions;
@@ -102,8 +103,8 @@ void DeviceRunner::step(const Batch& batch, Probes* probes) {
 }
 
 void DeviceRunner::report(StepResult& result) const {
-    for (const auto& [microbatch, loss] : m_losses)
-        result.loss += loss.item<double>();
+    if (m_lossSum.defined())
+        result.loss = m_lossSum.item<double>();
     if (m_norm.defined())
         result.gradientNorm = m_norm.item<double>();
     result.spans.push_back(m_watch.spansSince(result.start));
@@ -134,10 +135,9 @@ void DeviceRunner::pass(const Action& action, const Batch& batch) {
             inputs.push_back(m_device->upload(batch.microbatches[action.microbatch].at(input)));
     } else if (action.kind != WeightGradient && isLast(action.stage)) {
         // A factor beyond the range of the loss's type must become infinite, not throw.
-        const at::Tensor& loss = m_losses.at(action.microbatch);
-        inputs = {
-            at::full(loss.sizes(), batch.lossWeight * batch.lossScale, loss.options().dtype(at::kDouble))
-                .to(loss.scalar_type())};
+        const TensorType& loss = m_bench.graph.type(m_bench.graph.outputs.front());
+        inputs = {at::full(loss.sizes, batch.lossWeight * batch.lossScale, m_lossSum.options())
+                      .to(toScalarType(loss.dtype))};
     }
 
     const auto work = [&](Tensors given) {
@@ -150,7 +150,9 @@ void DeviceRunner::pass(const Action& action, const Batch& batch) {
     if (action.kind == Forward ? !isLast(action.stage) : action.stage > 0)
         m_inHand = std::move(results);
     else if (action.kind == Forward && m_program.trains)
-        m_losses[action.microbatch] = results.front();
+        m_lossSum = m_lossSum.defined()
+                        ? m_lossSum.add_(results.front())
+                        : results.front().to(at::kDouble, /*non_blocking=*/false, /*copy=*/true);
     else if (action.kind == Forward && batch.keepsOutputs)
         outsideAccounts([&] {
             for (const at::Tensor& output : results)
@@ -172,9 +174,6 @@ Tensors DeviceRunner::forward(const Action& action, Tensors inputs, const Batch&
     Tensors results = pass.forward(std::move(inputs));
     if (!m_program.trains)
         m_passes.clear();
-    else if (isLast(action.stage))
-        // A copy, because a scalar loss can sit in a storage as large as what it was reduced from.
-        results = {results.front().clone()};
     return results;
 }
 

@@ -22,6 +22,7 @@ public:
         const std::vector<Mailbox*>& mailboxes;
         std::stop_token stop;
         Purpose purpose;
+        bool hasOwnCore = false;
     };
 
     DeviceRunner(int index, std::unique_ptr<Device> device, const Setting& setting, Whereabouts& whereabouts);
@@ -69,7 +70,7 @@ private:
 
     std::map<std::pair<int, int>, StagePass> m_passes; ///< By stage and micro-batch.
     Tensors m_inHand;                                  ///< What the last action leaves for the next.
-    std::map<int, at::Tensor> m_losses;                ///< By micro-batch.
+    at::Tensor m_lossSum;
     std::map<int, Tensors> m_outputs;
     at::Tensor m_norm;
 };

@@ -3,6 +3,7 @@
 #include "core/base/Hash.h"
 #include "core/base/Text.h"
 #include "core/graph/Operators.h"
+#include "core/runtime/Linear.h"
 
 #include <ATen/ScalarOps.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -109,7 +110,9 @@ struct Kernels::Bound {
     Bound() = default;
 
     Bound(const Graph& graph, const Node& node, bool hasBoundaries)
-        : op(findOperator(graph, node)), isRandom(isSeeded(*op, node)) {
+        : op(findOperator(graph, node)), isRandom(isSeeded(*op, node)),
+          isLinear(node.op == "aten.linear.default" && node.runsBackward && node.gradEnabled &&
+                   graph.storageOf(node.outputs.front()).lastWrite == none) {
         static const Argument dense{.value = false};
         for (const c10::Argument& parameter : op->schema().arguments()) {
             const Argument* given = node.findArgument(parameter.name());
@@ -139,6 +142,7 @@ struct Kernels::Bound {
 
     std::optional<c10::OperatorHandle> op;
     bool isRandom = false;
+    bool isLinear = false;
     bool isMissing = false;
     torch::jit::Stack constants;
     std::vector<Slot> slots;
@@ -210,6 +214,14 @@ void Kernels::run(NodeId id, Tensors& frame, const Tensors& state, Device& devic
                 list.push_back(value == none ? c10::IValue() : c10::IValue(tensorOf(value)));
             target = list;
         }
+    }
+
+    if (bound.isLinear && at::GradMode::is_enabled()) {
+        at::Tensor& output = frame[node.outputs.front()];
+        output = linearInOneNode(stack[0].toTensor(), stack[1].toTensor(),
+                                 stack[2].isNone() ? at::Tensor() : stack[2].toTensor());
+        if (output.defined())
+            return;
     }
 
     const at::AutoGradMode mode(node.gradEnabled && at::GradMode::is_enabled());

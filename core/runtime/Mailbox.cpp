@@ -1,5 +1,7 @@
 #include "core/runtime/Mailbox.h"
 
+#include <thread>
+
 namespace seamline {
 
 void Mailbox::post(const Action& address, const std::vector<int64_t>& bytes) {
@@ -54,11 +56,23 @@ void Mailbox::put(Slots& slots, const Action& address, Parcel parcel) {
         const std::scoped_lock lock(m_mutex);
         slots[address] = std::move(parcel);
     }
+    ++m_puts;
     m_changed.notify_all();
 }
 
 Mailbox::Parcel Mailbox::await(Slots& slots, const Action& address, const std::stop_token& stop) {
+    constexpr std::chrono::milliseconds mostAwake(5);
+    const auto bedtime = std::chrono::steady_clock::now() + mostAwake;
+    const auto isAwake = [&] { return m_waitsAwake && std::chrono::steady_clock::now() < bedtime; };
+
     std::unique_lock lock(m_mutex);
+    while (!slots.contains(address) && isAwake()) {
+        const int64_t seen = m_puts;
+        lock.unlock();
+        while (m_puts == seen && isAwake())
+            std::this_thread::yield();
+        lock.lock();
+    }
     if (!m_changed.wait(lock, stop, [&] { return slots.contains(address); }))
         throw Error(Error::Kind::Cancelled, "another stage failed.");
     return std::move(slots.extract(address).mapped());

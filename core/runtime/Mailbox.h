@@ -22,7 +22,9 @@ public:
         Instant ready;
     };
 
-    explicit Mailbox(Device& owner) : m_owner(owner) {}
+    /// With a core for each thread, it pays to wait awake for a while: waking one can take longer than a
+    /// small stage's pass.
+    Mailbox(Device& owner, bool waitsAwake) : m_owner(owner), m_waitsAwake(waitsAwake) {}
 
     /// For the owner. Allocates a buffer of each size.
     void post(const Action& address, const std::vector<int64_t>& bytes);
@@ -44,6 +46,8 @@ private:
     Parcel await(Slots& slots, const Action& address, const std::stop_token& stop);
 
     Device& m_owner;
+    bool m_waitsAwake;
+    std::atomic<int64_t> m_puts = 0;
     std::mutex m_mutex;
     std::condition_variable_any m_changed;
     Slots m_buffers;

@@ -21,7 +21,9 @@ double StepResult::idleFraction() const {
 Pipeline::Pipeline(const Evaluation& evaluation, const Kernels& kernels, const Machine& machine,
                    Purpose purpose, Board& board, Crew::Alarm onFailure)
     : m_evaluation(evaluation), m_crew(count(evaluation.plan.devices), std::move(onFailure)) {
-    const DeviceRunner::Setting setting{evaluation, kernels, m_mailboxes, m_crew.failed(), purpose};
+    const DeviceRunner::Setting setting{evaluation,  kernels,
+                                        m_mailboxes, m_crew.failed(),
+                                        purpose,     count(evaluation.plan.devices) <= machine.cores};
     for (const DeviceChoice& choice : evaluation.plan.devices) {
         const int index = count(m_runners);
         MemoryAccount& account =

@@ -105,9 +105,8 @@ void MemoryLedger::end(const Action& action) {
     ++stage.waiting.at(static_cast<size_t>(action.kind));
     m_held.activationBytes = checkedSum(m_held.activationBytes, pass.retainedBytes);
     if (action.kind == Forward) {
-        const int64_t lossBytes = action.stage + 1 == count(m_program.stages) ? allocated(sizeof(float)) : 0;
-        m_lossBytes += lossBytes;
-        m_held.activationBytes += lossBytes;
+        if (action.stage + 1 == count(m_program.stages) && m_lossBytes == 0)
+            m_held.activationBytes += m_lossBytes = allocated(sizeof(double));
         m_hostBytes = checkedSum(m_hostBytes, m_estimate.stages[action.stage].offloadedBytes);
     }
     if (std::exchange(stage.hasRun.at(static_cast<size_t>(action.kind)), true))

@@ -33,7 +33,7 @@ public:
     int64_t newGradientBytes(ValueId parameter) const;
     /// What waits in the host's memory.
     int64_t hostBytes() const { return m_hostBytes; }
-    /// The losses of the micro-batches so far.
+    /// The sum of the losses of the micro-batches so far.
     int64_t lossBytes() const { return m_lossBytes; }
 
 private:

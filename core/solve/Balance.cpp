@@ -73,8 +73,9 @@ std::vector<int> partition(const std::vector<int64_t>& weights, int parts) {
 
 std::vector<NodeId> balancedCuts(const Graph& graph, const CostTable& costs, int stages, Balance balance) {
     if (stages > count(graph.nodes))
-        throw badInput("{} devices need {} stages, and the model has only {} nodes. Use fewer devices.",
-                       stages, stages, graph.nodes.size());
+        throw badInput(
+            "the plan needs {} stages, and the model has only {} nodes. Use fewer devices or stages.", stages,
+            graph.nodes.size());
     std::vector<bool> open = outlineOpenCalls(graph);
     std::vector<CallMember> units = unitsOf(graph, open);
     while (count(units) < stages) {

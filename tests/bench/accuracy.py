@@ -11,11 +11,9 @@ from pathlib import Path
 from random import Random
 from statistics import median
 
-from architectures import BUILDERS
-from examination import dim_flags
-from harness import report
+from harness import dim_flags, report
 from random_plans import write_random_plan
-from subjects import inspected, subject_in
+from subjects import inspected, plain_subjects
 
 TIMED_STEPS = 6
 
@@ -34,6 +32,7 @@ def parse_arguments():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--devices", help="those that stages take in turn (default: the GPUs, else cpu)")
     parser.add_argument("--memory-only", action="store_true", help="time nothing, and use all cores")
+    parser.add_argument("--plain", action="store_true", help="use three models that need only PyTorch")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the traces and plans for next time")
     return parser.parse_args()
 
@@ -44,6 +43,16 @@ def print_row(*cells):
 
 def percent(fraction, sign=""):
     return "" if fraction is None else f"{100 * fraction:{sign}.2f} %"
+
+
+def traced_subjects(words, folder, processes):
+    # A bare GPU server lacks the libraries of these.
+    from architectures import BUILDERS
+    from zoo_subjects import subject_in
+
+    names = [name for name in BUILDERS if not words or any(word in name for word in words)]
+    with ProcessPoolExecutor(processes) as pool:
+        return list(pool.map(partial(subject_in, folder), names))
 
 
 def compare_counts(subjects):
@@ -139,9 +148,10 @@ def main(options, temporary):
     devices = options.devices.split(",") if options.devices else gpus or ["cpu"]
     most_timed_stages = 0 if options.memory_only else machine["cores"] if devices == ["cpu"] else len(devices)
 
-    names = [name for name in BUILDERS if not options.names or any(word in name for word in options.names)]
-    with ProcessPoolExecutor(min(machine["cores"], 4)) as pool:
-        subjects = list(pool.map(partial(subject_in, folder), names))
+    if options.plain:
+        subjects = plain_subjects(folder, scale=1 if devices == ["cpu"] else 4)
+    else:
+        subjects = traced_subjects(options.names, folder, min(machine["cores"], 4))
     counts = compare_counts(subjects)
 
     print(

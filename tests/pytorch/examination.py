@@ -9,7 +9,7 @@ import torch
 
 import seamline as package
 from architectures import built
-from harness import PROGRAM, Case, assert_matches, repeated, report, saved_bytes
+from harness import PROGRAM, Case, assert_matches, dim_flags, report, saved_bytes
 
 # None of them is a size that the tracer uses. Those that a trace does not take are left as traced.
 OTHER_SIZES = [
@@ -28,10 +28,6 @@ class Findings:
     passed: list = field(default_factory=list)
     live: list = field(default_factory=list)
     saved_ratio: float | None = None  # Ours to the eager model's.
-
-
-def dim_flags(dims):
-    return repeated("--dim", [f"{name}={value}" for name, value in dims.items()])
 
 
 def accepts(path, dims):

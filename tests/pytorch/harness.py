@@ -61,6 +61,10 @@ def repeated(flag, values):
     return [word for value in values for word in (flag, value)]
 
 
+def dim_flags(dims):
+    return repeated("--dim", [f"{name}={value}" for name, value in dims.items()])
+
+
 def local(count):
     return ",".join(DEVICES[index % len(DEVICES)] for index in range(count))
 

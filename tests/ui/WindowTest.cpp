@@ -326,7 +326,7 @@ private slots:
         RunController& runs = user.window.workspace()->runs();
         runs.options.verify = true;
         QSignalSpy ended(&runs, &RunController::ended);
-        user.key(Qt::Key_R, Qt::ControlModifier);
+        user.click(user.window.findChild<QPushButton*>("run"));
         QTRY_VERIFY_WITH_TIMEOUT(!ended.isEmpty(), runTimeoutMs);
         QCOMPARE(ended.front().front().toString(), "");
         QVERIFY(user.window.findChild<QLabel*>("runResult")->text().contains("Last gradient norm"));
