@@ -115,7 +115,13 @@ private:
         c.addTemporary(c.cost.backward, m_groups > 1 ? std::max(columns + perGroup, results) : columns);
     }
 
-    bool hasBlockedWeightKernel(bool isDepthwise) const {
+    /// oneDNN has other kernels for a processor with bfloat16 instructions. Their figures are fitted too.
+    bool isNativeBfloat16() const { return m_input.dtype == DType::BFloat16 && c.backend.hasBfloat16; }
+    int64_t sampleBytes(const TensorType& type) const { return type.bytes() / batch(); }
+
+    bool hasBlockedWeightKernel(bool isDepthwise, bool isImage) const {
+        if (isImage && isNativeBfloat16())
+            return m_weight.size(0) % 16 == 0;
         const bool isVolume = m_weight.rank() == 5;
         if (isDepthwise)
             return m_weight.size(-1) <= 3 && !isVolume;
@@ -162,22 +168,28 @@ private:
         // For a 1 x 1 kernel, each thread gathers a sample that strides thin out, and sums 16 bits in
         // float32.
         const int64_t gathered = m_taps == 1 && isStrided ? columns : 0;
-        const auto sums = [&](const TensorType& type) {
-            return m_taps == 1 ? c.accumulatorBytes(type.elements() / batch()) * c.backend.threads : 0;
+        const auto sums = [&](const TensorType& type, int64_t nativeBytes) {
+            const int64_t bytes =
+                isNativeBfloat16() ? nativeBytes / batch() : c.accumulatorBytes(type.elements() / batch());
+            return m_taps == 1 ? bytes * c.backend.threads : 0;
         };
-        c.forwardPeak(
-            c.cost.savedPrivateBytes +
-            std::max(isBlocked ? (isImage ? 0 : x) + w + y + gathered + sums(m_output) : columns + y,
-                     y + m_output.bytes() * (m_isTransposed ? 2 : 1)));
+        c.forwardPeak(c.cost.savedPrivateBytes + std::max(isBlocked
+                                                              ? (isImage ? 0 : x) + w + y + gathered +
+                                                                    sums(m_output, outputs > 64 ? y : 2 * y)
+                                                              : columns + y,
+                                                          y + m_output.bytes() * (m_isTransposed ? 2 : 1)));
 
         const int64_t dx = c.gradientBytes("input");
         const int64_t buffers = strideBufferBytes(x) * c.backend.threads;
         const int64_t forInput =
-            dx == 0     ? 0
-            : isStrided ? std::max(m_output.bytes() + wide + dx + buffers, 3 * dx)
-                        : std::max(isBlocked ? y + wide + x + sums(m_input) : columns + dx, x + dx);
-        const int64_t copies = hasBlockedWeightKernel(isDepthwise)
-                                   ? y + (isImage ? 0 : x) + gathered + c.widenedBytes(m_weight)
+            dx == 0 ? 0
+            : isStrided
+                ? std::max(m_output.bytes() + wide + dx + buffers, 3 * dx)
+                : std::max(isBlocked ? y + wide + x + sums(m_input, 2 * x) : columns + dx,
+                           isDepthwise && isNativeBfloat16() && exceedsOne("stride") ? 3 * dx : x + dx);
+        const int64_t imageCopies = isNativeBfloat16() ? c.backend.threads * sampleBytes(m_input) * 7 / 5 : 0;
+        const int64_t copies = hasBlockedWeightKernel(isDepthwise, isImage)
+                                   ? y + (isImage ? imageCopies : x) + gathered + c.widenedBytes(m_weight)
                                    : unfoldedWeightBytes();
         const bool hasWeights = c.gradientBytes("weight") + c.gradientBytes("bias") > 0;
         c.backwardPeak(std::max(forInput, hasWeights ? dx + w + std::max(copies, m_weight.bytes()) : 0));
@@ -192,7 +204,13 @@ private:
         const int64_t relaid = suggestsChannelsLast(m_weight) || m_weight.size(1) == 1 || m_taps == 1 ? 0 : w;
         c.addTemporary(c.cost.forward, relaid + w);
         const bool isWideDepthwise = m_groups > 1 && m_weight.size(1) == 1 && m_weight.size(-1) > 3;
-        c.addTemporary(c.cost.backward, relaid + (isWideDepthwise ? 256 * w : 2 * w));
+        int64_t forWeights = isWideDepthwise ? 256 * w : 2 * w;
+        if (isNativeBfloat16() && isWideDepthwise)
+            forWeights = 780 * w + 33 * sampleBytes(m_output);
+        else if (isNativeBfloat16() && m_groups == 1 && c.gradientBytes("weight") > 0)
+            forWeights += c.backend.threads *
+                          std::min<int64_t>(sampleBytes(m_input) + sampleBytes(m_output), 1'000'000);
+        c.addTemporary(c.cost.backward, relaid + forWeights);
     }
 
     RuleContext& c;

@@ -62,7 +62,7 @@ int64_t packingBytes(const RuleContext& c, int64_t rows, int64_t columns, int64_
     const int64_t blockRows = std::min<int64_t>(rows, 256);
     const int64_t panelRows = 64 + (isTransposed ? blockRows : 0);
     return c.backend.threads * (1024 + 4 * blockRows * std::min<int64_t>(columns, 64) +
-                                2 * panelRows * std::min<int64_t>(depth, isTransposed ? 1024 : 512));
+                                2 * panelRows * std::min<int64_t>(depth, isTransposed ? 768 : 512));
 }
 
 /// The scratch of a product in which `depth` terms make each number of the result. A batch is multiplied one

@@ -2,7 +2,9 @@
 
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <ATen/ops/addmm.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
@@ -85,6 +87,7 @@ public:
 
     void use(const std::function<void()>& work) override {
         const c10::cuda::CUDAStreamGuard guard(m_stream);
+        std::call_once(m_workspaces, [this] { takeWorkspaces(); });
         work();
         m_stream.synchronize();
     }
@@ -150,6 +153,18 @@ public:
     }
 
 private:
+    /// cuBLAS takes these from LibTorch's allocator when a thread first multiplies on a stream. They are no
+    /// tensors, and belong to the reserve.
+    void takeWorkspaces() const {
+        {
+            const at::Tensor matrix = at::zeros({64, 64}, at::TensorOptions(location()));
+            at::addmm(matrix[0], matrix.mm(matrix), matrix);
+        }
+        account().charge(-account().liveBytes());
+        account().restartPeak();
+    }
+
+    std::once_flag m_workspaces;
     c10::cuda::CUDAStream m_stream;
     std::array<c10::cuda::CUDAStream, 2> m_lanes;
     at::cuda::MempoolId_t m_pool = at::cuda::graph_pool_handle();
