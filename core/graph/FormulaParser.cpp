@@ -7,6 +7,7 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <algorithm>
 
 namespace seamline {
 namespace {
