@@ -121,7 +121,7 @@ private:
 
     bool hasBlockedWeightKernel(bool isDepthwise, bool isImage) const {
         if (isImage && isNativeBfloat16())
-            return m_weight.size(0) % 16 == 0;
+            return m_weight.size(0) % 16 == 0 && m_weight.size(-1) <= 16;
         const bool isVolume = m_weight.rank() == 5;
         if (isDepthwise)
             return m_weight.size(-1) <= 3 && !isVolume;
