@@ -14,6 +14,8 @@ constexpr const char* sourceHelp =
 constexpr const char* pythonHelp = "The interpreter to trace with (default: $SEAMLINE_PYTHON, else our own)";
 constexpr const char* devicesHelp = "2xcpu, cuda:0,cuda:1, 8xh100-80gb, a mix, or a cluster file";
 
+constexpr const char* hostMemoryHelp = "The most that a search may offload from each device; 0 for nothing";
+
 /// A flag that may be repeated, with one value each time so that it never swallows the model.
 void addRepeated(CLI::App& command, const std::string& flag, std::vector<std::string>& values,
                  const std::string& type, const std::string& help) {
@@ -69,6 +71,8 @@ void addInspect(CLI::App& app, InspectOptions& options) {
     addRepeated(command, "--dim", options.dims, "NAME=N", "Set a dynamic size");
     command.add_option("--devices", options.devices, "Count for this kind of device");
     command.add_flag("--nodes", options.listsNodes, "List every node instead of the main modules");
+    command.add_flag("--places", options.listsPlaces,
+                     "List the good places to cut, with the bytes that cross");
     command.add_flag("--json", options.json, "Print one JSON object");
     command.callback([&] { inspectCommand(options); });
 }
@@ -113,6 +117,18 @@ void addPlan(CLI::App& app, PlanOptions& options) {
                     "Place the cuts by parameters, memory, flops (default), layers or nodes")
         ->excludes("--split");
     command.get_option("--stages")->excludes("--split");
+    command.add_flag("--auto", options.isAuto,
+                     "Choose all that the flags leave open, for the shortest step that fits");
+    command
+        .add_flag("--fit", options.fitsMemory, "Choose only the regions: the least recomputation that fits")
+        ->excludes("--auto");
+    command
+        .add_flag("--sqrt", options.usesSquareRoot,
+                  "Checkpoint each stage's n blocks in about sqrt(n) regions")
+        ->excludes("--auto", "--fit");
+    command.add_option("--host-memory", options.hostMemory, hostMemoryHelp);
+    command.add_flag("--keep-order", options.keepsDeviceOrder, "Do not let --auto reorder the devices")
+        ->needs("--auto");
     addMeasurements(command, options.measurements);
     addReport(command, options.report);
     command.callback([&] { planCommand(options); });
@@ -123,9 +139,23 @@ void addEstimate(CLI::App& app, EstimateOptions& options) {
     addPlanFile(command, options.plan);
     command.add_option("--save-schedule", options.scheduleFile,
                        "Write the order of passes as a CSV file, to edit");
+    command.add_option("--save-suggestion", options.suggestedFile, "Write the plan with the suggested edit");
     addMeasurements(command, options.plan.measurements);
     addReport(command, options.report);
     command.callback([&] { estimateCommand(options); });
+}
+
+void addExplore(CLI::App& app, ExploreOptions& options) {
+    CLI::App& command = *app.add_subcommand("explore", "Find what other memory, devices or batch would give");
+    addPlanFile(command, options.plan);
+    command.add_flag("--curve", options.curve, "The shortest step against the memory of each device");
+    command.add_flag("--fewest-devices", options.fewestDevices, "The fewest devices that fit");
+    command.add_flag("--largest-batch", options.largestBatch, "The largest micro-batch that fits");
+    command.add_option("-o,--output", options.output, "Write the plan for one of the last two");
+    command.add_option("--host-memory", options.hostMemory, hostMemoryHelp);
+    addMeasurements(command, options.plan.measurements);
+    command.add_flag("--json", options.json, "Print one JSON object");
+    command.callback([&] { exploreCommand(options); });
 }
 
 void addMeasure(CLI::App& app, MeasureOptions& options) {
@@ -223,6 +253,7 @@ int runCommandLine(int argc, char** argv) {
         InspectOptions inspect;
         PlanOptions plan;
         EstimateOptions estimate;
+        ExploreOptions explore;
         RunOptions run;
         MeasureOptions measure;
         DevicesOptions devices;
@@ -230,6 +261,7 @@ int runCommandLine(int argc, char** argv) {
         addInspect(app, inspect);
         addPlan(app, plan);
         addEstimate(app, estimate);
+        addExplore(app, explore);
         addMeasure(app, measure);
         addRun(app, run);
         addDevices(app, devices);

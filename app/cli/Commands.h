@@ -20,6 +20,7 @@ struct InspectOptions {
     std::vector<std::string> dims;
     std::string devices;
     bool listsNodes = false;
+    bool listsPlaces = false;
     bool json = false;
 };
 void inspectCommand(const InspectOptions& options);
@@ -47,6 +48,11 @@ struct PlanOptions {
     std::string link;
     std::string network;
     std::optional<int64_t> devicesPerHost;
+    std::string hostMemory;
+    bool isAuto = false;
+    bool fitsMemory = false;
+    bool usesSquareRoot = false;
+    bool keepsDeviceOrder = false;
     bool dropsOwnCheckpoints = false;
     bool isInference = false;
     MeasurementOptions measurements;
@@ -57,9 +63,21 @@ void planCommand(const PlanOptions& options);
 struct EstimateOptions {
     PlanFileOptions plan;
     std::string scheduleFile;
+    std::string suggestedFile;
     ReportOptions report;
 };
 void estimateCommand(const EstimateOptions& options);
+
+struct ExploreOptions {
+    PlanFileOptions plan;
+    std::string output;
+    std::string hostMemory;
+    bool curve = false;
+    bool fewestDevices = false;
+    bool largestBatch = false;
+    bool json = false;
+};
+void exploreCommand(const ExploreOptions& options);
 
 struct MeasureOptions {
     PlanFileOptions plan;

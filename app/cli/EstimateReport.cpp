@@ -15,10 +15,6 @@ namespace {
 constexpr int timeSlices = 200;
 constexpr int tensorsListed = 12;
 
-double samplesPerSecond(const Evaluation& evaluation) {
-    return static_cast<double>(evaluation.samplesPerStep) / evaluation.estimate.stepSeconds;
-}
-
 PeakReport peakOf(const Evaluation& evaluation, int device) {
     return explainPeak(evaluation.graph(), evaluation.program, evaluation.estimate, device);
 }
@@ -28,6 +24,13 @@ Json toJson(const MemoryUse& use) {
             {"gradient_bytes", use.gradientBytes},
             {"optimizer_bytes", use.optimizerBytes},
             {"activation_bytes", use.activationBytes}};
+}
+
+Json toJson(const Remedy& remedy) {
+    return {{"summary", remedy.summary},
+            {"flags", remedy.flags},
+            {"step_seconds", remedy.stepSeconds},
+            {"peak_bytes", remedy.peakBytes}};
 }
 
 Json memoryJson(const Evaluation& evaluation, int device) {
@@ -134,7 +137,7 @@ void printAsTables(const Evaluation& evaluation, const ReportOptions& options) {
     fmt::print("\nEstimated: {} a step ({}, {}), {:.1f} samples/s, {:.0f} % idle. The plan {}.\n",
                formatSeconds(estimate.stepSeconds),
                evaluation.plan.isInference ? "inference" : choiceName(evaluation.plan.schedule),
-               counted(evaluation.program.microbatches, "micro-batch"), samplesPerSecond(evaluation),
+               counted(evaluation.program.microbatches, "micro-batch"), evaluation.samplesPerSecond(),
                100 * estimate.idleFraction, estimate.fits() ? "fits" : "does not fit");
     fmt::print("Time comes {}, and memory from rules{}.\n", estimate.timeSource(),
                estimate.devices.front().costs->hasMeasuredScratch() ? " and measured scratch space" : "");
@@ -169,9 +172,14 @@ Json estimateJson(const Evaluation& evaluation, const ReportOptions& options, co
     Json json = {{"step_seconds", estimate.stepSeconds},
                  {"time_basis", estimate.work.basis()},
                  {"measured_fraction", estimate.work.measuredFraction()},
-                 {"samples_per_second", samplesPerSecond(evaluation)},
+                 {"samples_per_second", evaluation.samplesPerSecond()},
                  {"idle_fraction", estimate.idleFraction},
                  {"fits", estimate.fits()},
+                 {"schedule", choiceName(evaluation.plan.schedule)},
+                 {"batch", evaluation.samplesPerStep / evaluation.program.microbatches},
+                 {"microbatches", evaluation.program.microbatches},
+                 {"checkpoints", evaluation.plan.checkpoints},
+                 {"offloads", evaluation.plan.offloads},
                  {"devices", devices},
                  {"stages", stages},
                  {"unknown_ops", evaluation.costs().unknownOperators()}};
@@ -179,13 +187,19 @@ Json estimateJson(const Evaluation& evaluation, const ReportOptions& options, co
     return json;
 }
 
-void printEstimate(const Evaluation& evaluation, const ReportOptions& options) {
+void printEstimate(const Evaluation& evaluation, const ReportOptions& options,
+                   const std::optional<Remedy>& remedy) {
     for (const std::string& notice : evaluation.notices)
         printNotice(notice);
-    if (options.json)
-        printJson(estimateJson(evaluation, options, Json::object()));
-    else
-        printAsTables(evaluation, options);
+    if (options.json) {
+        printJson(estimateJson(evaluation, options, {{"suggestion", remedy ? toJson(*remedy) : Json()}}));
+        return;
+    }
+    printAsTables(evaluation, options);
+    if (remedy)
+        fmt::print("{}, {}: {}.\n",
+                   evaluation.estimate.fits() ? "The stages are uneven. To be faster" : "To fit",
+                   remedy->flags, remedy->effect(evaluation.estimate));
 }
 
 } // namespace seamline

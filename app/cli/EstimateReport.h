@@ -1,7 +1,7 @@
 #pragma once
 
 #include "app/cli/Output.h"
-#include "core/study/Study.h"
+#include "core/study/Remedy.h"
 
 namespace seamline {
 
@@ -12,7 +12,8 @@ struct ReportOptions {
 };
 
 /// Prints a plan's estimate on standard output, and its notices on standard error.
-void printEstimate(const Evaluation& evaluation, const ReportOptions& options);
+void printEstimate(const Evaluation& evaluation, const ReportOptions& options,
+                   const std::optional<Remedy>& remedy = {});
 
 /// What that prints with `json`, followed by the keys of `more`.
 Json estimateJson(const Evaluation& evaluation, const ReportOptions& options, const Json& more);

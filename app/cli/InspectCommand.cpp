@@ -1,6 +1,7 @@
 #include "app/cli/Commands.h"
 #include "app/cli/ModelReport.h"
 #include "app/cli/Output.h"
+#include "core/base/Text.h"
 #include "core/base/Units.h"
 #include "core/cost/Experts.h"
 #include "core/device/UserFiles.h"
@@ -36,7 +37,32 @@ Json nodeJson(const Graph& graph, const CostTable& costs, NodeId id) {
     return json;
 }
 
-void printAsJson(const Study& study, const Graph& graph, const CostTable& costs) {
+void printPlaces(const Graph& graph, const CostTable& costs) {
+    const Places places(graph);
+    const GoodPlaces good(graph, costs);
+    Table table({"Cut before", "Lies", "Bytes that cross"}, 2);
+    for (const NodeId cut : good.cuts(Grain::Narrow))
+        table.add({places.nameOfCut(cut),
+                   good.grain(cut) == Grain::Block ? "between blocks" : "within a block",
+                   formatBytes(good.crossingBytes(cut))});
+    table.print();
+    fmt::print("\n{} repeat. The bytes leave out masks and tables.\n",
+               counted(count(good.layers()), "block"));
+}
+
+void addPlaces(const Graph& graph, const CostTable& costs, Json& json) {
+    const Places places(graph);
+    const GoodPlaces good(graph, costs);
+    json["places"] = json["blocks"] = Json::array();
+    for (const NodeId cut : good.cuts(Grain::Narrow))
+        json["places"].push_back({{"place", places.nameOfCut(cut)},
+                                  {"crossing_bytes", good.crossingBytes(cut)},
+                                  {"between_blocks", good.grain(cut) == Grain::Block}});
+    for (const NodeRange layer : good.layers())
+        json["blocks"].push_back(places.nameOfRange(layer));
+}
+
+void printAsJson(const Study& study, const Graph& graph, const CostTable& costs, bool listsPlaces) {
     const Totals& totals = costs.model();
     Json json = {{"totals",
                   {{"parameters", totals.parameters},
@@ -50,6 +76,8 @@ void printAsJson(const Study& study, const Graph& graph, const CostTable& costs)
                    {"complete", totals.unknownNodes == 0}}},
                  {"unknown_ops", costs.unknownOperators()}};
     json.update(describeAsJson(study, graph));
+    if (listsPlaces)
+        addPlaces(graph, costs, json);
     Json& nodes = json["nodes"] = Json::array();
     for (NodeId id = 0; id < count(graph.nodes); ++id)
         nodes.push_back(nodeJson(graph, costs, id));
@@ -100,11 +128,14 @@ void inspectCommand(const InspectOptions& options) {
     for (const std::string& notice : study.model().notices)
         printNotice(notice);
     if (options.json) {
-        printAsJson(study, graph, costs);
+        printAsJson(study, graph, costs, options.listsPlaces);
         return;
     }
-
     describe(study, graph);
+    if (options.listsPlaces) {
+        printPlaces(graph, costs);
+        return;
+    }
     fmt::print("Costs of one micro-batch on {}\n\n", backend.kind == DeviceKind::Cuda ? "CUDA" : "the CPU");
     printAsTable(graph, costs, options.listsNodes);
     if (const int64_t inactive = inactiveParameters(graph); inactive > 0)

@@ -2,6 +2,7 @@
 
 #include "app/cli/Output.h"
 #include "core/base/Text.h"
+#include "core/base/Units.h"
 #include "core/device/UserFiles.h"
 #include "core/plan/PlanFile.h"
 #include "core/remote/Worker.h"
@@ -52,6 +53,12 @@ Machine MeasurementOptions::machine() const {
     for (const std::string& file : files)
         machine.measurements.add(Measurements::load(file));
     return machine;
+}
+
+std::optional<int64_t> parseHostMemory(const std::string& text) {
+    if (text.empty())
+        return std::nullopt;
+    return withContext("--host-memory", [&] { return parseBytes(text, 0); });
 }
 
 RunObserver printingObserver() {

@@ -29,6 +29,9 @@ struct MeasurementOptions {
     Machine machine() const;
 };
 
+/// The value of `--host-memory`, if it was given.
+std::optional<int64_t> parseHostMemory(const std::string& text);
+
 /// Prints progress and notices on standard error.
 RunObserver printingObserver();
 

@@ -6,6 +6,7 @@
 #include "core/plan/PlanFile.h"
 #include "core/program/Schedules.h"
 #include "core/remote/Worker.h"
+#include "core/study/Limits.h"
 
 namespace seamline {
 namespace {
@@ -72,6 +73,27 @@ void applyHardware(const PlanOptions& options, const Catalogue& catalogue, Devic
     }
 }
 
+/// What the flags have decided, and a search must therefore keep.
+PlanPins pinsOf(const PlanOptions& options, const Plan& plan) {
+    return {
+        plan.cuts,
+        plan.checkpoints,
+        plan.offloads,
+        !options.schedule.empty(),
+        std::ranges::any_of(
+            options.dims, [](const std::string& dim) { return trimmed(split(dim, '=').front()) == "batch"; }),
+        options.keepsDeviceOrder};
+}
+
+Plan searched(const PlanOptions& options, Study& study, const Plan& plan) {
+    SearchOptions search{.stages = options.stages, .hostBytes = parseHostMemory(options.hostMemory)};
+    // Cuts are added only for devices that would have no stage.
+    if (!plan.pins.cuts.empty() && count(plan.cuts) + 1 >= count(plan.devices))
+        search.stages = count(plan.cuts) + 1;
+    Planner planner(study, search);
+    return options.isAuto ? autoPlan(planner, plan) : fitToMemory(planner, plan);
+}
+
 } // namespace
 
 void planCommand(const PlanOptions& options) {
@@ -99,9 +121,14 @@ void planCommand(const PlanOptions& options) {
     withContext("--checkpoint", [&] { resolveMarkers(plan, places); });
     plan.offloads = options.offloads;
     storeMarkers(withContext("--offload", [&] { return resolveMarkers(plan, places); }), places, plan);
-    if (!options.dropsOwnCheckpoints && !plan.isInference)
+    const bool searches = options.isAuto || options.fitsMemory;
+    if (!searches && !options.hostMemory.empty())
+        throw badInput("--host-memory: limits what --auto and --fit offload. Add one of them.");
+    if (searches || options.usesSquareRoot)
+        plan.pins = pinsOf(options, plan);
+    else if (!options.dropsOwnCheckpoints && !plan.isInference)
         plan = study.withOwnCheckpoints(plan);
-    if (options.splits.empty()) {
+    if (options.splits.empty() && (!options.isAuto || !options.balance.empty())) {
         const size_t balance = withContext("--balance", [&] {
             return choose(options.balance.empty() ? "flops" : options.balance, balanceNames(), "quantities");
         });
@@ -112,11 +139,20 @@ void planCommand(const PlanOptions& options) {
         });
     }
 
+    if (options.isAuto)
+        plan.pins.cuts = plan.cuts;
+    if (options.usesSquareRoot)
+        plan = study.withSquareRootCheckpoints(plan);
+    if (searches)
+        plan = searched(options, study, plan);
+
     const Evaluation evaluation = study.evaluate(plan);
     savePlan(plan, options.output);
     if (options.loss.empty() && study.guessesLoss() && !plan.isInference)
         printNotice("The model's first output is no loss, so the plan uses mse. Choose another with --loss.");
-    printEstimate(evaluation, options.report);
+    if (searches && !options.report.json)
+        fmt::print("Chosen: {}.\n\n", outlineOf(plan));
+    printEstimate(evaluation, options.report, options.isAuto ? std::nullopt : findRemedy(study, plan));
 }
 
 void estimateCommand(const EstimateOptions& options) {
@@ -125,7 +161,13 @@ void estimateCommand(const EstimateOptions& options) {
         withContext(options.plan.file, [&] { return open.study.evaluate(open.plan); });
     if (!options.scheduleFile.empty())
         savePassOrder(evaluation.program.passOrder(), options.scheduleFile);
-    printEstimate(evaluation, options.report);
+    const std::optional<Remedy> remedy = findRemedy(open.study, open.plan);
+    if (!options.suggestedFile.empty()) {
+        if (!remedy)
+            printNotice("There is no edit to suggest, so the plan is written as it is.");
+        savePlan(remedy ? remedy->plan : open.plan, options.suggestedFile);
+    }
+    printEstimate(evaluation, options.report, remedy);
 }
 
 } // namespace seamline

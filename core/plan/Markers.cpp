@@ -20,6 +20,19 @@ std::vector<NodeRange> resolveRanges(const std::vector<std::string>& texts, std:
     return ranges;
 }
 
+/// Those of `marked` that are pinned, in its order.
+template <typename Marker>
+std::vector<Marker> among(std::vector<Marker> marked, const std::vector<Marker>& pinned) {
+    std::erase_if(marked,
+                  [&](const Marker& marker) { return std::ranges::find(pinned, marker) == pinned.end(); });
+    return marked;
+}
+
+Pins pinsInUse(const Markers& markers) {
+    return {among(markers.cuts, markers.pins.cuts), among(markers.regions, markers.pins.regions),
+            among(markers.offloads, markers.pins.offloads)};
+}
+
 } // namespace
 
 int Markers::stageOf(NodeId node) const {
@@ -45,6 +58,11 @@ bool Markers::hasOffload(NodeRange range) const {
 int Markers::depthOf(NodeRange region) const {
     return static_cast<int>(std::ranges::count_if(
         regions, [&](NodeRange other) { return other != region && other.contains(region); }));
+}
+
+void Markers::sort() {
+    sortRegions(regions);
+    sortRegions(offloads);
 }
 
 void Markers::addCut(NodeId position) {
@@ -107,19 +125,29 @@ Markers resolveMarkers(const Plan& plan, const Places& places) {
             throw badInput("the checkpoint '{}' nests deeper than {} levels.", places.nameOfRange(region),
                            deepestNesting);
     }
+
+    for (const NodeRange range : resolveRanges(plan.pins.cuts, "pinned cut", places))
+        markers.pins.cuts.push_back(range.begin);
+    markers.pins.regions = resolveRanges(plan.pins.checkpoints, "pinned checkpoint", places);
+    markers.pins.offloads = resolveRanges(plan.pins.offloads, "pinned offload", places);
+    markers.pins = pinsInUse(markers);
     return markers;
 }
 
 void storeMarkers(const Markers& markers, const Places& places, Plan& plan) {
-    plan.cuts.clear();
-    plan.checkpoints.clear();
-    plan.offloads.clear();
-    for (const NodeId cut : markers.cuts)
-        plan.cuts.push_back(places.nameOfCut(cut));
-    for (const NodeRange region : markers.regions)
-        plan.checkpoints.push_back(places.nameOfRange(region));
-    for (const NodeRange range : markers.offloads)
-        plan.offloads.push_back(places.nameOfRange(range));
+    const auto store = [&](const auto& positions, auto& names) {
+        names.cuts.clear();
+        names.checkpoints.clear();
+        names.offloads.clear();
+        for (const NodeId cut : positions.cuts)
+            names.cuts.push_back(places.nameOfCut(cut));
+        for (const NodeRange region : positions.regions)
+            names.checkpoints.push_back(places.nameOfRange(region));
+        for (const NodeRange range : positions.offloads)
+            names.offloads.push_back(places.nameOfRange(range));
+    };
+    store(markers, plan);
+    store(pinsInUse(markers), plan.pins);
 }
 
 } // namespace seamline

@@ -1,5 +1,6 @@
 #include "core/plan/Plan.h"
 
+#include "core/base/Arithmetic.h"
 #include "core/base/Text.h"
 
 #include <utility>
@@ -48,6 +49,13 @@ template Schedule parseChoice(std::string_view);
 template Precision parseChoice(std::string_view);
 template Optimizer parseChoice(std::string_view);
 template Loss parseChoice(std::string_view);
+
+std::string outlineOf(const Plan& plan) {
+    return fmt::format("{}, {}, {}{}", choiceName(plan.schedule), counted(count(plan.cuts) + 1, "stage"),
+                       plan.checkpoints.empty() ? "no checkpoints"
+                                                : counted(count(plan.checkpoints), "checkpoint"),
+                       plan.offloads.empty() ? "" : ", " + counted(count(plan.offloads), "offload"));
+}
 
 Plan withInference(Plan plan, bool isInference) {
     if (std::exchange(plan.isInference, isInference) != isInference &&

@@ -35,6 +35,18 @@ inline bool hasMasterWeights(Precision precision) {
     return precision == Precision::Bf16Mixed || precision == Precision::Fp16Mixed;
 }
 
+/// What a search must leave as it is. Each of the markers is one of the plan's.
+struct PlanPins {
+    std::vector<std::string> cuts;
+    std::vector<std::string> checkpoints;
+    std::vector<std::string> offloads;
+    bool schedule = false;
+    bool batch = false;
+    bool deviceOrder = false;
+
+    bool operator==(const PlanPins&) const = default;
+};
+
 /// Everything that the user decides about training a model. Undo, saving and comparing work on this value.
 ///
 /// It names nodes by place, so it means something only with its model: Study::evaluate() checks the two.
@@ -62,10 +74,14 @@ struct Plan {
     Loss loss = Loss::Mse;
     /// Forward passes only, in evaluation mode. The optimizer and the loss then play no part.
     bool isInference = false;
+    PlanPins pins;
 
     bool scalesLoss() const { return precision == Precision::Fp16Mixed && !isInference; }
     bool operator==(const Plan&) const = default;
 };
+
+/// "zbv, 8 stages, 12 checkpoints"
+std::string outlineOf(const Plan& plan);
 
 /// Inference needs no master weights, and training in 16 bits has them by default.
 Plan withInference(Plan plan, bool isInference);

@@ -50,6 +50,22 @@ TraceOptions readTraceOptions(const Json& json) {
     return options;
 }
 
+Json toJson(const PlanPins& pins) {
+    return {{"cuts", pins.cuts},         {"checkpoints", pins.checkpoints},
+            {"offloads", pins.offloads}, {"schedule", pins.schedule},
+            {"batch", pins.batch},       {"device_order", pins.deviceOrder}};
+}
+
+PlanPins readPins(const Json& json) {
+    const ObjectReader reader(json, "'pinned'",
+                              {"cuts", "checkpoints", "offloads", "schedule", "batch", "device_order"});
+    const auto isSet = [&](const char* key) {
+        return reader.has(key) && reader.get<bool>(key, "true or false");
+    };
+    return {reader.texts("cuts"), reader.texts("checkpoints"), reader.texts("offloads"), isSet("schedule"),
+            isSet("batch"),       isSet("device_order")};
+}
+
 /// A file called "hf:x" must not read back as a repository.
 std::string relativeTo(const Path& folder, const std::string& model) {
     const std::string relative = Path(model).lexically_proximate(folder).string();
@@ -93,6 +109,8 @@ std::string planToText(const Plan& plan, const Path& folder) {
         json["clip_norm"] = *plan.clipNorm;
     if (plan.isInference)
         json["inference"] = true;
+    if (plan.pins != PlanPins())
+        json["pinned"] = toJson(plan.pins);
     if (plan.globalBatch)
         json["global_batch"] = *plan.globalBatch;
     else
@@ -112,7 +130,8 @@ Plan planFromText(std::string_view text, const Path& folder) {
     const ObjectReader reader(json, "the plan",
                               {"format", "version", "model", "dims", "cuts", "checkpoints", "devices",
                                "schedule", "microbatches", "global_batch", "precision", "optimizer",
-                               "learning_rate", "loss", "inference", "offloads", "passes", "clip_norm"});
+                               "learning_rate", "loss", "inference", "offloads", "passes", "clip_norm",
+                               "pinned"});
     reader.positive("version");
 
     Plan plan;
@@ -134,6 +153,8 @@ Plan planFromText(std::string_view text, const Path& folder) {
     plan.cuts = reader.texts("cuts");
     plan.checkpoints = reader.texts("checkpoints");
     plan.offloads = reader.texts("offloads");
+    if (reader.has("pinned"))
+        plan.pins = readPins(reader.at("pinned"));
     plan.devices = readDevices(reader.at("devices"));
     plan.schedule = parseChoice<Schedule>(reader.text("schedule"));
     if (reader.has("passes") != (plan.schedule == Schedule::Custom))

@@ -25,9 +25,11 @@ void findPeak(const Program& program, Estimate& estimate, int device) {
 
 } // namespace
 
-bool Estimate::fits() const {
-    return std::ranges::all_of(devices,
-                               [](const DeviceEstimate& device) { return device.spareBytes() >= 0; });
+int64_t Estimate::missingBytes() const {
+    int64_t bytes = 0;
+    for (const DeviceEstimate& device : devices)
+        bytes = std::max(bytes, -device.spareBytes());
+    return bytes;
 }
 
 std::string Estimate::timeSource() const {

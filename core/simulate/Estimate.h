@@ -42,7 +42,9 @@ struct Estimate {
     std::vector<DeviceEstimate> devices;
     std::vector<StageProfile> stages;
 
-    bool fits() const;
+    /// By how much the fullest device is over, or 0.
+    int64_t missingBytes() const;
+    bool fits() const { return missingBytes() == 0; }
     /// "from nominal rates", "from measured operators" and so on.
     std::string timeSource() const;
     LinkSpec link(int from, int to) const;

@@ -1,8 +1,7 @@
 #include "core/solve/Balance.h"
 
-#include "core/graph/Outline.h"
-
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace seamline {
@@ -20,8 +19,8 @@ std::vector<int> fewestRuns(const std::vector<int64_t>& before, int64_t limit) {
     return runs;
 }
 
-int64_t weightOf(const Graph& graph, const CostTable& costs, const CallMember& unit, Balance balance) {
-    const Totals totals = costs.sum(unit.nodes);
+int64_t weightOf(const CostTable& costs, const GoodPlaces& places, NodeRange nodes, Balance balance) {
+    const Totals totals = costs.sum(nodes);
     switch (balance) {
     case Balance::Parameters:
         return totals.parameters;
@@ -31,11 +30,21 @@ int64_t weightOf(const Graph& graph, const CostTable& costs, const CallMember& u
     case Balance::Flops:
         return totals.forwardFlops() + totals.backwardFlops();
     case Balance::Layers:
-        return unit.call != none && !similarBlocks(graph, unit.call).empty() ? 1 : 0;
+        return std::ranges::lower_bound(places.layers(), nodes.end, {}, &NodeRange::begin) -
+               std::ranges::lower_bound(places.layers(), nodes.begin, {}, &NodeRange::begin);
     case Balance::Nodes:
         break;
     }
-    return unit.nodes.end - unit.nodes.begin;
+    return nodes.end - nodes.begin;
+}
+
+std::vector<NodeRange> rangesBetween(const std::vector<NodeId>& cuts, NodeId end) {
+    std::vector<NodeRange> ranges = {{0, end}};
+    for (const NodeId cut : cuts) {
+        ranges.back().end = cut;
+        ranges.push_back({cut, end});
+    }
+    return ranges;
 }
 
 } // namespace
@@ -71,28 +80,53 @@ std::vector<int> partition(const std::vector<int64_t>& weights, int parts) {
     return starts;
 }
 
-std::vector<NodeId> balancedCuts(const Graph& graph, const CostTable& costs, int stages, Balance balance) {
+std::vector<NodeId> balancedCuts(const Graph& graph, const CostTable& costs, const GoodPlaces& places,
+                                 int stages, Balance balance) {
     if (stages > count(graph.nodes))
         throw badInput(
             "the plan needs {} stages, and the model has only {} nodes. Use fewer devices or stages.", stages,
             graph.nodes.size());
-    std::vector<bool> open = outlineOpenCalls(graph);
-    std::vector<CallMember> units = unitsOf(graph, open);
-    while (count(units) < stages) {
-        for (const CallMember& unit : visibleMembers(graph, open))
-            if (unit.call != none)
-                open[unit.call] = true;
-        units = unitsOf(graph, open);
+    const auto weightsBetween = [&](const std::vector<NodeId>& cuts) {
+        std::vector<int64_t> weights;
+        for (const NodeRange nodes : rangesBetween(cuts, count(graph.nodes)))
+            weights.push_back(weightOf(costs, places, nodes, balance));
+        return weights;
+    };
+    std::optional<std::vector<NodeId>> best;
+    for (const Grain grain : {Grain::Block, Grain::Narrow, Grain::Part, Grain::Node}) {
+        const std::vector<NodeId> stops = places.cuts(grain);
+        if (count(stops) + 1 < stages || (best && places.followsModules()))
+            continue;
+        std::vector<NodeId> cuts;
+        for (const int start : partition(weightsBetween(stops), stages))
+            cuts.push_back(stops[start - 1]);
+        if (!best || std::ranges::max(weightsBetween(cuts)) < std::ranges::max(weightsBetween(*best)))
+            best = std::move(cuts);
     }
+    if (!best)
+        throw badInput("the plan needs {} stages, and the model can be cut into at most {}. Use fewer "
+                       "devices or stages.",
+                       stages, places.cuts(Grain::Node).size() + 1);
+    return *best;
+}
 
-    std::vector<int64_t> weights;
-    weights.reserve(units.size());
-    for (const CallMember& unit : units)
-        weights.push_back(weightOf(graph, costs, unit, balance));
-    std::vector<NodeId> cuts;
-    for (const int start : partition(weights, stages))
-        cuts.push_back(units[start].nodes.begin);
-    return cuts;
+Markers withSquareRootCheckpoints(Markers markers, const GoodPlaces& places) {
+    const std::vector<NodeRange>& blocks = places.layers().size() > 1 ? places.layers() : places.blocks();
+    markers.regions.clear();
+    for (const NodeRange stage : rangesBetween(markers.cuts, places.blocks().back().end)) {
+        std::vector<NodeRange> inside;
+        for (const NodeRange block : blocks)
+            if (block.overlaps(stage))
+                inside.push_back({std::max(block.begin, stage.begin), std::min(block.end, stage.end)});
+        const int size = count(inside);
+        const int segments = static_cast<int>(std::lround(std::sqrt(size)));
+        for (int segment = 0; segment < segments; ++segment)
+            markers.regions.push_back(
+                {inside[segment * size / segments].begin, inside[(segment + 1) * size / segments - 1].end});
+    }
+    for (const NodeRange region : markers.pins.regions)
+        markers.addRegion(region);
+    return markers;
 }
 
 } // namespace seamline

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "core/cost/CostTable.h"
+#include "core/plan/Markers.h"
+#include "core/solve/GoodPlaces.h"
 
 namespace seamline {
 
@@ -12,7 +13,13 @@ const std::vector<std::string>& balanceNames();
 /// Among such divisions it keeps the runs even. Returns where each run but the first starts.
 std::vector<int> partition(const std::vector<int64_t>& weights, int parts);
 
-/// Cuts between the blocks of the model's outline, or within them if there are too few.
-std::vector<NodeId> balancedCuts(const Graph& graph, const CostTable& costs, int stages, Balance balance);
+/// Cuts between the model's blocks, or within them if there are too few. A graph without modules is cut at
+/// any node, and at its good places if they balance it as well.
+std::vector<NodeId> balancedCuts(const Graph& graph, const CostTable& costs, const GoodPlaces& places,
+                                 int stages, Balance balance);
+
+/// Chen et al.'s rule (arXiv 1604.06174): a stage of n blocks gets √n checkpoints of √n blocks. They replace
+/// the checkpoints that are not pinned, and give way to those that are.
+Markers withSquareRootCheckpoints(Markers markers, const GoodPlaces& places);
 
 } // namespace seamline

@@ -1,159 +1,196 @@
 #include "core/study/Remedy.h"
 
 #include "core/base/Text.h"
-#include "core/graph/Outline.h"
+#include "core/base/Units.h"
 #include "core/rewrite/BindSizes.h"
-
-#include <fmt/ranges.h>
+#include "core/solve/Cancellation.h"
+#include "core/study/PlanChanges.h"
 
 #include <algorithm>
+#include <ranges>
+#include <span>
 
 namespace seamline {
-
 namespace {
 
-constexpr size_t mostFlagsListed = 8;
+constexpr double worthwhile = 0.97;
+constexpr int stopsTried = 4;       // On each side of a cut.
+constexpr int mostPasses = 200'000; // Beyond that, a search would keep the user waiting.
 
-struct Edit {
-    Plan plan;
-    std::string text;
-};
+int fullestDevice(const Estimate& estimate) {
+    return static_cast<int>(std::ranges::min_element(estimate.devices, {}, &DeviceEstimate::spareBytes) -
+                            estimate.devices.begin());
+}
 
 class Search {
 public:
-    Search(Study& study, const Plan& plan) : m_study(study), m_start(study.evaluate(plan)) {}
+    Search(Study& study, const Plan& plan, const std::stop_token& stop)
+        : m_study(study), m_stop(stop), m_planner(study, {.stop = stop}), m_start(study.evaluate(plan)),
+          m_fullest(fullestDevice(m_start.estimate)), m_base(plan) {
+        // An edit adds regions, and leaves those that are there.
+        m_base.pins.checkpoints = plan.checkpoints;
+        m_base.pins.offloads = plan.offloads;
+    }
 
-    std::string run() {
-        const Edit unchanged{m_start.plan};
-        for (const auto attempt : {&Search::thriftierSchedule, &Search::checkpoints, &Search::smallerBatch,
-                                   &Search::otherCuts, &Search::moreDevices})
-            if (const std::optional<Edit> edit = (this->*attempt)(unchanged))
-                return edit->text;
-        const Edit checkpointed = withCheckpoints(unchanged, count(m_start.graph().nodes));
-        for (const auto attempt : {&Search::smallerBatch, &Search::moreDevices})
-            if (const std::optional<Edit> edit = (this->*attempt)(checkpointed))
-                return edit->text;
-        return {};
+    std::optional<Remedy> run() {
+        if (2 * count(m_start.program.stages) * m_start.program.microbatches > mostPasses)
+            return std::nullopt;
+        return m_start.estimate.fits() ? evenOut() : makeFit();
     }
 
 private:
-    static Edit then(Edit edit, const std::string& text) {
-        edit.text += (edit.text.empty() ? "" : ", and ") + text;
-        return edit;
+    using Attempt = std::function<std::optional<Remedy>()>;
+
+    static std::optional<Remedy> firstOf(std::initializer_list<Attempt> attempts) {
+        for (const Attempt& attempt : attempts)
+            if (std::optional<Remedy> remedy = attempt())
+                return remedy;
+        return std::nullopt;
+    }
+
+    static std::optional<Remedy> faster(std::optional<Remedy> a, std::optional<Remedy> b) {
+        return !a || (b && b->stepSeconds < a->stepSeconds) ? std::move(b) : std::move(a);
     }
 
     /// An edit that is impossible is just one that does not help.
-    std::optional<Edit> ifFits(const std::function<Edit()>& make) {
+    std::optional<Remedy> ifFits(const std::function<Plan()>& make) {
+        throwIfCancelled(m_stop);
         try {
-            const Edit edit = make();
-            return m_study.evaluate(edit.plan).estimate.fits() ? std::optional(edit) : std::nullopt;
-        } catch (const Error&) {
+            Plan plan = make();
+            plan.pins = m_start.plan.pins;
+            const Evaluation after = m_study.evaluate(plan);
+            if (!after.estimate.fits())
+                return std::nullopt;
+            const PlanChanges changes = changesBetween(m_start, after);
+            return Remedy{plan, changes.flags, changes.summary, after.estimate.stepSeconds,
+                          after.estimate.devices[m_fullest].peak.total()};
+        } catch (const Error& error) {
+            if (error.kind() == Error::Kind::Cancelled)
+                throw;
             return std::nullopt;
         }
     }
 
-    std::optional<Edit> thriftierSchedule(const Edit& base) {
-        return ifFits([&] {
-            Edit edit = base;
-            edit.plan.schedule = base.plan.devices.size() > base.plan.cuts.size()
-                                     ? Schedule::OneForwardOneBackward
-                                     : Schedule::Interleaved;
-            edit.plan.customOrder.clear();
-            return then(edit, "use --schedule " + choiceName(edit.plan.schedule));
-        });
+    /// The best move of one cut that borders the device's stages, to a good place nearby.
+    std::optional<Remedy> moveOneCut(int device) {
+        const std::vector<NodeId>& cuts = m_start.markers.cuts;
+        const std::vector<NodeId> stops = m_start.subject->goodPlaces().cuts(Grain::Narrow);
+        std::optional<Remedy> best;
+        for (const int stage : m_start.program.devices[device].stages | std::views::take(2)) {
+            const NodeRange nodes = m_start.program.stages[stage].nodes;
+            const std::span inside(std::ranges::upper_bound(stops, nodes.begin),
+                                   std::ranges::lower_bound(stops, nodes.end));
+            for (const int cut : {stage - 1, stage}) {
+                if (cut < 0 || cut >= count(cuts) ||
+                    std::ranges::count(m_start.markers.pins.cuts, cuts[cut]) > 0)
+                    continue;
+                // Ever further, for as long as that helps.
+                std::optional<Remedy> last;
+                for (int step = 0; step < count(inside) && (last || step < stopsTried); ++step) {
+                    Markers markers = m_start.markers;
+                    markers.cuts[cut] = inside[cut == stage ? count(inside) - 1 - step : step];
+                    std::optional<Remedy> next =
+                        ifFits([&] { return m_study.withMarkers(m_start.plan, markers); });
+                    if (last && (!next || next->stepSeconds > last->stepSeconds * 1.001))
+                        break;
+                    last = faster(std::move(last), std::move(next));
+                }
+                best = faster(std::move(best), std::move(last));
+            }
+        }
+        return best;
     }
 
-    /// Checkpoints so many more of the blocks that save most, on each device that is over its capacity.
-    Edit withCheckpoints(Edit edit, int number) const {
-        const Graph& graph = m_start.graph();
-        std::vector<CallMember> members = visibleMembers(graph, outlineOpenCalls(graph));
-        const auto savedBy = [&](const CallMember& member) {
-            return m_start.costs().sum(member.nodes).savedBytes;
+    std::optional<Remedy> evenOut() {
+        std::vector<double> seconds(m_start.plan.devices.size());
+        for (int stage = 0; stage < count(m_start.program.stages); ++stage)
+            seconds[m_start.program.stages[stage].device] += m_start.estimate.stages[stage].time().seconds;
+        const auto slowest = std::ranges::max_element(seconds);
+        if (std::ranges::min(seconds) >= worthwhile * *slowest)
+            return std::nullopt;
+        const auto ifWorthwhile = [&](std::optional<Remedy> remedy) {
+            return remedy && remedy->stepSeconds <= worthwhile * m_start.estimate.stepSeconds ? remedy
+                                                                                              : std::nullopt;
         };
-        std::ranges::stable_sort(members, std::greater(), savedBy);
-        std::vector<int> added(m_start.plan.devices.size());
-        std::vector<std::string> flags;
-        for (const CallMember& member : members) {
-            const int device = m_start.deviceOf(member.nodes.begin);
-            const auto overlaps = [&](NodeRange region) { return region.overlaps(member.nodes); };
-            if (m_start.estimate.devices[device].spareBytes() < 0 && savedBy(member) > 0 &&
-                member.nodes.end - member.nodes.begin > 1 &&
-                std::ranges::none_of(m_start.markers.regions, overlaps) && added[device]++ < number) {
-                edit.plan.checkpoints.push_back(m_start.subject->places.nameOfRange(member.nodes));
-                flags.push_back("--checkpoint " + edit.plan.checkpoints.back());
-            }
-        }
-        const size_t unlisted = flags.size() - std::min(flags.size(), mostFlagsListed);
-        flags.resize(flags.size() - unlisted);
-        return flags.empty()
-                   ? edit
-                   : then(edit, fmt::format(
-                                    "add {}{}", fmt::join(flags, " "),
-                                    unlisted > 0
-                                        ? fmt::format(" and so on for the {} blocks that save the next most",
-                                                      unlisted)
-                                        : ""));
+        return firstOf(
+            {[&] { return ifWorthwhile(moveOneCut(static_cast<int>(slowest - seconds.begin()))); },
+             [&] { return ifWorthwhile(ifFits([&] { return m_planner.recut(m_start.plan).plan; })); }});
     }
 
-    std::optional<Edit> checkpoints(const Edit& base) {
-        const auto with = [&](int number) { return ifFits([&] { return withCheckpoints(base, number); }); };
-        for (int enough = 1; enough < 2 * count(m_start.graph().calls); enough *= 2) {
-            if (!with(enough))
-                continue;
-            for (int tooFew = enough / 2; tooFew + 1 < enough;) {
-                const int middle = (tooFew + enough) / 2;
-                (with(middle) ? enough : tooFew) = middle;
-            }
-            return with(enough);
-        }
-        return std::nullopt;
+    std::optional<Remedy> thriftierSchedule() {
+        Plan plan = m_start.plan;
+        plan.schedule =
+            plan.devices.size() > plan.cuts.size() ? Schedule::OneForwardOneBackward : Schedule::Interleaved;
+        plan.customOrder.clear();
+        return plan.schedule == m_start.plan.schedule ? std::nullopt : ifFits([&] { return plan; });
     }
 
-    std::optional<Edit> smallerBatch(const Edit& base) {
+    std::optional<Remedy> smallerBatch(bool addsRegions) {
         for (int64_t batch = samplesPerMicrobatch(m_start.graph()) / 2; batch > 0; batch /= 2) {
             while (m_start.samplesPerStep % batch != 0)
                 --batch;
-            Edit edit = base;
-            edit.plan.dims["batch"] = batch;
-            edit.plan.globalBatch = m_start.samplesPerStep;
-            const std::string text =
-                fmt::format("use --dim batch={} --global-batch {}", batch, m_start.samplesPerStep);
-            if (auto found = ifFits([&] { return then(edit, text); }))
+            Plan plan = m_base;
+            plan.dims["batch"] = batch;
+            plan.globalBatch = m_start.samplesPerStep;
+            if (auto found = ifFits([&] { return addsRegions ? m_planner.fitted(plan, true).plan : plan; }))
                 return found;
         }
         return std::nullopt;
     }
 
-    std::optional<Edit> otherCuts(const Edit& base) {
-        return ifFits([&] {
-            const Plan plan = m_study.balanced(base.plan, Balance::Memory, count(base.plan.cuts) + 1);
-            return then({plan, base.text}, "place the cuts with --balance memory");
-        });
-    }
-
-    std::optional<Edit> moreDevices(const Edit& base) {
-        const int now = count(base.plan.devices);
-        for (int devices = now + 1; devices <= 8 * now; devices += std::max(1, devices / 4)) {
-            const auto make = [&] {
-                Plan plan = base.plan;
-                plan.devices = resized(plan.devices, devices, m_study.machine());
-                return then({m_study.balanced(plan, Balance::Memory, usualStages(plan)), base.text},
-                            fmt::format("use {} devices with --balance memory", devices));
-            };
-            if (auto found = ifFits(make))
+    std::optional<Remedy> moreDevices() {
+        const int now = count(m_base.devices);
+        for (int devices = now + 1; devices <= 8 * now; devices += std::max(1, devices / 3)) {
+            Plan plan = m_base;
+            plan.devices = resized(plan.devices, devices, m_study.machine());
+            if (auto found = ifFits([&] { return anew(plan); }))
                 return found;
         }
         return std::nullopt;
+    }
+
+    /// New cuts and more regions, under the same schedule.
+    Plan anew(Plan plan) {
+        plan.pins.schedule = plan.pins.batch = plan.pins.deviceOrder = true;
+        return m_planner.anyThatFits(plan).plan;
+    }
+
+    std::optional<Remedy> makeFit() {
+        const auto fitted = [&](bool wholeBlocks) {
+            return ifFits([&] { return m_planner.fitted(m_base, wholeBlocks).plan; });
+        };
+        const bool isOneOver =
+            std::ranges::count_if(m_start.estimate.devices,
+                                  [](const DeviceEstimate& device) { return device.spareBytes() < 0; }) == 1;
+        return firstOf(
+            {[&] { return thriftierSchedule(); },
+             [&] { return faster(fitted(true), isOneOver ? moveOneCut(m_fullest) : std::nullopt); },
+             [&] { return smallerBatch(false); }, [&] { return fitted(false); },
+             [&] { return smallerBatch(true); }, [&] { return ifFits([&] { return anew(m_base); }); },
+             [&] { return moreDevices(); }});
     }
 
     Study& m_study;
+    std::stop_token m_stop;
+    Planner m_planner;
     Evaluation m_start;
+    int m_fullest;
+    Plan m_base;
 };
 
 } // namespace
 
-std::string findRemedy(Study& study, const Plan& plan) {
-    return Search(study, plan).run();
+std::string Remedy::effect(const Estimate& before) const {
+    const double change = stepSeconds - before.stepSeconds;
+    const std::string time = fmt::format("{} a step ({}{})", formatSeconds(stepSeconds),
+                                         change < 0 ? "-" : "+", formatSeconds(std::abs(change)));
+    return before.fits() ? time
+                         : fmt::format("{}, and device {} peaks at {}", time, fullestDevice(before),
+                                       formatBytes(peakBytes));
+}
+
+std::optional<Remedy> findRemedy(Study& study, const Plan& plan, const std::stop_token& stop) {
+    return Search(study, plan, stop).run();
 }
 
 } // namespace seamline

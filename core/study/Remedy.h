@@ -1,11 +1,23 @@
 #pragma once
 
-#include "core/study/Study.h"
+#include "core/study/Planner.h"
 
 namespace seamline {
 
-/// An edit after which the plan is estimated to fit, with the same samples per step: "add --checkpoint h.0".
-/// Edits that disturb the plan least are tried first. Empty if none helps.
-std::string findRemedy(Study& study, const Plan& plan);
+/// An edit of a plan that keeps its samples per step and its pins.
+struct Remedy {
+    Plan plan;
+    std::string flags;   ///< "add --checkpoint h.0 --checkpoint h.1"
+    std::string summary; ///< "Checkpoint 2 more blocks"
+    double stepSeconds = 0;
+    int64_t peakBytes = 0; ///< On the device that was the fullest.
+
+    /// "3.45 s a step (+0.04 s), and device 2 peaks at 38.1 GiB", against the plan before.
+    std::string effect(const Estimate& before) const;
+};
+
+/// The smallest edit after which the plan is estimated to fit or, if it does already, that evens out its
+/// stages enough to shorten the step by 3 %. Nothing if there is none.
+std::optional<Remedy> findRemedy(Study& study, const Plan& plan, const std::stop_token& stop = {});
 
 } // namespace seamline

@@ -38,10 +38,10 @@ std::string advice(Study& study, const Evaluation& evaluation, int device) {
             choice.reserveBytes = 0;
     if (const DeviceEstimate failed = study.evaluate(plan).estimate.devices[device]; failed.spareBytes() >= 0)
         plan.devices[device].memoryBytes = failed.spec.reserveBytes + failed.peak.total() / 10 * 9;
-    const std::string remedy = findRemedy(study, plan);
-    return remedy.empty()
-               ? "No simple edit makes it fit. Allow more memory, or try --optimizer sgd or --precision bf16."
-               : fmt::format("To fit, {}.", remedy);
+    const std::optional<Remedy> remedy = findRemedy(study, plan);
+    return remedy ? fmt::format("To fit, {}.", remedy->flags)
+                  : "No simple edit makes it fit. Allow more memory, or try --optimizer sgd or --precision "
+                    "bf16.";
 }
 
 } // namespace

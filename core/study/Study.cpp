@@ -70,6 +70,16 @@ const CostTable& Subject::costs(const Backend& backend) const {
     return m_costs.try_emplace(backend, graph(), backend).first->second;
 }
 
+const GoodPlaces& Subject::goodPlaces() const {
+    const std::scoped_lock lock(m_mutex);
+    // They depend on FLOPs and parameters, which any backend's table has.
+    if (m_costs.empty())
+        m_costs.try_emplace(Backend(), graph(), Backend());
+    if (!m_goodPlaces)
+        m_goodPlaces.emplace(graph(), m_costs.begin()->second);
+    return *m_goodPlaces;
+}
+
 Study::Study(const std::string& reference, const TraceOptions& options, Machine machine,
              const TraceContext& context)
     : m_reference(findSample(reference) ? findSample(reference)->reference() : absoluteReference(reference)),
@@ -130,7 +140,7 @@ const std::shared_ptr<const Subject>& Study::subjectFor(const Plan& plan) {
 Plan Study::withOwnCheckpoints(Plan plan) {
     const Places& places = subjectFor(plan)->places;
     const Markers chosen = resolveMarkers(plan, places);
-    Markers markers{.cuts = chosen.cuts, .offloads = chosen.offloads};
+    Markers markers{.cuts = chosen.cuts, .offloads = chosen.offloads, .pins = chosen.pins};
     for (const std::vector<NodeRange>* regions : {&m_subject->graph().ownCheckpoints, &chosen.regions})
         for (const NodeRange region : *regions)
             markers.addRegion(region);
@@ -143,8 +153,17 @@ Plan Study::balanced(Plan plan, Balance balance, int stages) {
     plan.cuts.clear();
     Markers markers = resolveMarkers(plan, subject.places);
     const Backend backend = resolveDevices(plan.devices, m_machine).front().backend;
-    markers.cuts = balancedCuts(subject.graph(), subject.costs(backend), stages, balance);
+    const CostTable& costs = subject.costs(backend);
+    markers.cuts = balancedCuts(subject.graph(), costs, subject.goodPlaces(), stages, balance);
     return withMarkers(std::move(plan), markers);
+}
+
+Plan Study::withSquareRootCheckpoints(Plan plan) {
+    const Subject& subject = *subjectFor(plan);
+    storeMarkers(
+        seamline::withSquareRootCheckpoints(resolveMarkers(plan, subject.places), subject.goodPlaces()),
+        subject.places, plan);
+    return plan;
 }
 
 Plan Study::withMarkers(Plan plan, const Markers& markers) {
@@ -178,6 +197,7 @@ const Timetable& Study::timetableFor(const StepShape& shape) {
 }
 
 std::vector<DeviceEstimate> Study::devicesFor(const Plan& plan) {
+    subjectFor(plan);
     const UpdateMethod update = UpdateMethod::of(plan);
     std::vector<DeviceEstimate> devices;
     for (DeviceSpec& spec : resolveDevices(plan.devices, m_machine)) {
@@ -195,6 +215,12 @@ std::vector<DeviceEstimate> Study::devicesFor(const Plan& plan) {
     return devices;
 }
 
+StepShape Study::shapeOf(const Plan& plan, int stages) {
+    const int64_t batch = samplesPerMicrobatch(subjectFor(plan)->graph());
+    return {plan.schedule,     stages,          count(plan.devices), microbatchesOf(plan, batch, stages),
+            !plan.isInference, plan.customOrder};
+}
+
 Evaluation Study::evaluate(const Plan& plan) {
     if (plan.clipNorm && !(std::isfinite(*plan.clipNorm) && *plan.clipNorm > 0))
         throw badInput("the norm to clip to must be a number above 0, not {}.", *plan.clipNorm);
@@ -203,14 +229,10 @@ Evaluation Study::evaluate(const Plan& plan) {
 
     Evaluation result{.plan = plan, .subject = subjectFor(plan)};
     result.markers = resolveMarkers(plan, result.subject->places);
-    const int stages = count(result.markers.cuts) + 1;
-    const int64_t batch = samplesPerMicrobatch(result.graph());
-    const StepShape shape{plan.schedule,       stages,
-                          count(plan.devices), microbatchesOf(plan, batch, stages),
-                          !plan.isInference,   plan.customOrder};
+    const StepShape shape = shapeOf(plan, count(result.markers.cuts) + 1);
     result.program =
         lower(result.graph(), result.markers, timetableFor(shape), plan.clipNorm || plan.scalesLoss());
-    result.samplesPerStep = checkedProduct(batch, result.program.microbatches);
+    result.samplesPerStep = checkedProduct(samplesPerMicrobatch(result.graph()), result.program.microbatches);
     result.estimate = simulate(result.graph(), result.program, devicesFor(plan));
     result.notices = m_model.notices;
     std::ranges::move(noticesFor(result, m_machine), std::back_inserter(result.notices));

@@ -22,6 +22,8 @@ struct Subject {
     const Graph& graph() const { return training.graph; }
     /// Counted when first asked for. Thread-safe.
     const CostTable& costs(const Backend& backend) const;
+    /// Likewise.
+    const GoodPlaces& goodPlaces() const;
 
     TrainingGraph training;
     Places places;
@@ -29,6 +31,7 @@ struct Subject {
 private:
     mutable std::mutex m_mutex;
     mutable std::map<Backend, CostTable> m_costs;
+    mutable std::optional<GoodPlaces> m_goodPlaces;
 };
 
 /// A valid plan with everything that follows from it. Immutable.
@@ -42,6 +45,7 @@ struct Evaluation {
     std::vector<std::string> notices; ///< What the user should know about these figures.
 
     const Graph& graph() const { return subject->graph(); }
+    double samplesPerSecond() const { return static_cast<double>(samplesPerStep) / estimate.stepSeconds; }
     int deviceOf(NodeId node) const { return program.stages[markers.stageOf(node)].device; }
     /// What a stage sends on for each micro-batch.
     int64_t bytesCrossing(int stage) const {
@@ -60,6 +64,9 @@ public:
     /// `reference` is a file, a sample or a source.
     Study(const std::string& reference, const TraceOptions& options, Machine machine,
           const TraceContext& context);
+    /// For a graph that comes from no file.
+    Study(Model model, Machine machine)
+        : m_isTraceable(false), m_model(std::move(model)), m_machine(std::move(machine)) {}
     /// Opens a plan's model. A file must be the one that the plan was made for. A source may have changed,
     /// and `plan` then takes its new fingerprint, with a notice.
     static Study of(Plan& plan, Machine machine, const TraceContext& context);
@@ -77,8 +84,9 @@ public:
     bool guessesLoss() const;
     /// Adds the checkpoints that the model asks for. They give way to those of the plan.
     Plan withOwnCheckpoints(Plan plan);
-    /// Replaces the plan's cuts with balanced ones.
+    /// Replaces the plan's cuts with balanced ones, pinned or not.
     Plan balanced(Plan plan, Balance balance, int stages);
+    Plan withSquareRootCheckpoints(Plan plan);
     /// Replaces the plan's cuts and regions, and adds or drops devices if the schedule needs that.
     Plan withMarkers(Plan plan, const Markers& markers);
     /// Keeps the cuts if the new schedule has as many stages on each device as the old, and else places them
@@ -91,8 +99,12 @@ public:
     /// The graph for the plan's sizes, precision and loss. The last one is cached.
     const std::shared_ptr<const Subject>& subjectFor(const Plan& plan);
 
-private:
+    /// With their costs for that graph, and no results.
     std::vector<DeviceEstimate> devicesFor(const Plan& plan);
+    /// Throws if the plan's micro-batches do not come out whole, or are too many.
+    StepShape shapeOf(const Plan& plan, int stages);
+
+private:
     const Timetable& timetableFor(const StepShape& shape);
 
     std::string m_reference;

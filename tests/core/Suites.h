@@ -10,3 +10,4 @@ std::unique_ptr<QObject> makeGraphTest();
 std::unique_ptr<QObject> makePlanTest();
 std::unique_ptr<QObject> makeEstimateTest();
 std::unique_ptr<QObject> makeScheduleTest();
+std::unique_ptr<QObject> makeSolveTest();

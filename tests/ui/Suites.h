@@ -7,3 +7,4 @@
 // One executable holds all suites, which saves linking each.
 std::unique_ptr<QObject> makeWindowTest();
 std::unique_ptr<QObject> makeOpeningTest();
+std::unique_ptr<QObject> makePlanningTest();

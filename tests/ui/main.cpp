@@ -11,7 +11,7 @@ int main(int argc, char** argv) {
     qputenv("XDG_CACHE_HOME", home.filePath("cache").toUtf8());
     qputenv("XDG_CONFIG_HOME", home.filePath("config").toUtf8());
     int failures = 0;
-    for (const auto make : {makeWindowTest, makeOpeningTest})
+    for (const auto make : {makeWindowTest, makeOpeningTest, makePlanningTest})
         failures += QTest::qExec(make().get(), argc, argv);
     return failures == 0 ? 0 : 1;
 }

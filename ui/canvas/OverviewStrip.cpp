@@ -134,7 +134,10 @@ void OverviewStrip::paintMarkers(QPainter& painter) const {
                        1.8);
         painter.setPen(pen);
         painter.drawLine(QLineF(left, 6, left, blocksBottom + 4));
-        fillRounded(painter, {left - 4.5, blocksTop + 2, 9, 22}, theme.surface, 4, pen);
+        fillRounded(painter, {left - 4.5, blocksTop + 2, 9, 22},
+                    std::ranges::count(evaluation.markers.pins.cuts, stage.nodes.begin) > 0 ? theme.bad
+                                                                                            : theme.surface,
+                    4, pen);
     }
 }
 
@@ -159,7 +162,15 @@ void OverviewStrip::mousePressEvent(QMouseEvent* event) {
 void OverviewStrip::mouseMoveEvent(QMouseEvent* event) {
     const QPointF point = event->position();
     if (m_drag.state() == MarkerDrag::State::MovingCut) {
-        m_drag.moveCut(m_starts, unitAt(point.x() + unitWidth() / 2));
+        // Without modules a unit is one node, and most places between two are poor.
+        const GoodPlaces& places = m_subject->goodPlaces();
+        const std::vector<NodeId> good =
+            places.followsModules() ? std::vector<NodeId>() : places.cuts(Grain::Narrow);
+        const auto distance = [&](NodeId stop) { return std::abs(xOf(stop) - point.x()); };
+        if (const auto nearest = std::ranges::min_element(good, {}, distance); nearest != good.end())
+            m_drag.moveCut(good, static_cast<int>(nearest - good.begin()));
+        else
+            m_drag.moveCut(m_starts, unitAt(point.x() + unitWidth() / 2));
     } else if (m_drag.state() == MarkerDrag::State::StretchingRegion) {
         m_drag.stretchRegion(memberOf(unitAt(point.x())).nodes);
     } else {

@@ -6,6 +6,31 @@
 namespace seamline {
 namespace {
 
+/// A pin's head and needle, pointing at `tip`.
+void paintPin(QPainter& painter, QPointF tip) {
+    const Theme& theme = Theme::current();
+    const QPointF head = tip + QPointF(-4, -7);
+    painter.setPen(QPen(theme.bad, 1.6, Qt::SolidLine, Qt::RoundCap));
+    painter.drawLine(tip, head);
+    painter.setPen(QPen(theme.surface, 1));
+    painter.setBrush(theme.bad);
+    painter.drawEllipse(head, 4, 4);
+    painter.setBrush(Qt::NoBrush);
+}
+
+/// Where a drag of the selected cut would snap.
+void paintGoodStops(QPainter& painter, const Frame& frame) {
+    const std::span<const Scene::Row> rows = frame.visibleRows();
+    const std::vector<NodeId>& stops = frame.scene().goodStops;
+    const auto first = std::ranges::lower_bound(stops, rows.front().member.nodes.begin);
+    const auto end = std::ranges::upper_bound(stops, rows.back().member.nodes.begin);
+    if (end - first > frame.viewport.size.height() / 6)
+        return;
+    painter.setPen(QPen(Theme::current().accent, 2, Qt::SolidLine, Qt::RoundCap));
+    for (const NodeId stop : std::ranges::subrange(first, std::max(first, end)))
+        painter.drawLine(QLineF(8, frame.viewport.cutY(stop), 20, frame.viewport.cutY(stop)));
+}
+
 void paintCut(QPainter& painter, const Frame& frame, int index) {
     const Theme& theme = Theme::current();
     const NodeId position = frame.evaluation.markers.cuts[index];
@@ -25,6 +50,8 @@ void paintCut(QPainter& painter, const Frame& frame, int index) {
     painter.setPen(QPen(theme.surface, isArmed ? 2.2 : 1.1, Qt::SolidLine, Qt::RoundCap));
     painter.drawLine(cross - QPointF(3, 3), cross + QPointF(3, 3));
     painter.drawLine(cross - QPointF(3, -3), cross + QPointF(3, -3));
+    if (std::ranges::count(frame.evaluation.markers.pins.cuts, position) > 0)
+        paintPin(painter, pill.topLeft() + QPointF(8, 3));
 }
 
 void paintBracket(QPainter& painter, const QRectF& bracket, const QColor& color, Qt::PenStyle style) {
@@ -59,6 +86,8 @@ void paintRegion(QPainter& painter, const Frame& frame, NodeRange region) {
     const QRectF bracket = frame.viewport.bracket(region, depth) & screen.adjusted(0, -20, 0, 20);
     const QColor color = frame.selection == Selection::region(region) ? theme.accent : theme.ink;
     paintBracket(painter, bracket, color, Qt::SolidLine);
+    if (std::ranges::count(frame.evaluation.markers.pins.regions, region) > 0)
+        paintPin(painter, bracket.topLeft() - QPointF(2, 2));
     if (depth > 0 || bracket.height() < 24)
         return;
     const int64_t change =
@@ -77,6 +106,8 @@ void paintOffload(QPainter& painter, const Frame& frame, NodeRange range) {
         return;
     const QColor color = frame.selection == Selection::offload(range) ? theme.accent : theme.ink;
     fillRounded(painter, bar, color, 2);
+    if (std::ranges::count(frame.evaluation.markers.pins.offloads, range) > 0)
+        paintPin(painter, bar.topRight() + QPointF(7, 6));
     if (bar.height() >= 24)
         drawLabel(painter, {bar.right() + 5, labelY(frame, bar) - 14, 50, 14}, QObject::tr("offload"), color,
                   uiFont(12, true));
@@ -121,6 +152,8 @@ void paintMarkers(QPainter& painter, const Frame& frame) {
         paintRegion(painter, frame, region);
     for (const NodeRange range : frame.evaluation.markers.offloads)
         paintOffload(painter, frame, range);
+    if (frame.selection.kind == Selection::Kind::Cut)
+        paintGoodStops(painter, frame);
     paintOffer(painter, frame);
     for (int index = 0; index < count(frame.evaluation.markers.cuts); ++index)
         paintCut(painter, frame, index);

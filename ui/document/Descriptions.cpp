@@ -49,6 +49,20 @@ QString deviceLabel(const Estimate& estimate, int device) {
         .arg(device);
 }
 
+QString verdictOn(const Evaluation& evaluation) {
+    const Estimate& estimate = evaluation.estimate;
+    QStringList over;
+    for (int index = 0; index < count(estimate.devices); ++index)
+        if (estimate.devices[index].spareBytes() < 0)
+            over << deviceLabel(estimate, index);
+    if (over.isEmpty())
+        return evaluation.costs().model().unknownNodes > 0
+                   ? QObject::tr("It may fit: some costs are unknown.")
+                   : QObject::tr("The plan fits.");
+    return over.size() == 1 ? QObject::tr("%1 does not fit.").arg(over.front())
+                            : QObject::tr("%1 devices do not fit.").arg(over.size());
+}
+
 QString marked(const std::string& figure, const Totals& totals) {
     if (totals.unknownNodes == 0)
         return qt(figure);

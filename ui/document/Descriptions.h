@@ -16,6 +16,8 @@ QString kindOf(const Graph& graph, const CallMember& member);
 QString shapeOf(const Graph& graph, NodeRange nodes);
 /// "GPU 2" or "CPU 0".
 QString deviceLabel(const Estimate& estimate, int device);
+/// "The plan fits." or "GPU 2 does not fit."
+QString verdictOn(const Evaluation& evaluation);
 /// `figure`, marked if the totals that it comes from are incomplete.
 QString marked(const std::string& figure, const Totals& totals);
 

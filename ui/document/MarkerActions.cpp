@@ -18,6 +18,7 @@ MarkerActions::MarkerActions(Document& document) : m_document(document) {
     checkpointSimilar.setShortcut(Qt::SHIFT | Qt::Key_C);
     offload.setShortcut(Qt::Key_O);
     offloadSimilar.setShortcut(Qt::SHIFT | Qt::Key_O);
+    pin.setShortcut(Qt::Key_P);
     remove.setShortcut(QKeySequence::Delete);
     remove.setText(tr("Remove selected cut, checkpoint or offload"));
     connect(&cut, &QAction::triggered, this, &MarkerActions::toggleCut);
@@ -25,6 +26,8 @@ MarkerActions::MarkerActions(Document& document) : m_document(document) {
     connect(&checkpointSimilar, &QAction::triggered, this, [this] { toggleCheckpoints(similarRanges()); });
     connect(&offload, &QAction::triggered, this, [this] { toggleOffloads({selectedRange()}); });
     connect(&offloadSimilar, &QAction::triggered, this, [this] { toggleOffloads(similarRanges()); });
+    connect(&pin, &QAction::triggered, this,
+            [this] { m_document.changeMarkers(pin.text(), withPinFlipped()); });
     connect(&remove, &QAction::triggered, this, [this] {
         const Selection::Kind kind = m_document.selection().kind;
         (kind == Selection::Kind::Cut       ? cut
@@ -64,7 +67,30 @@ void MarkerActions::refresh() {
             (hasAll(markers.offloads, similar) ? tr("Remove all %1 offloads") : tr("Offload all %1 blocks"))
                 .arg(similar.size()));
     }
+    const Pins flipped = withPinFlipped().pins;
+    const auto size = [](const Pins& pins) {
+        return pins.cuts.size() + pins.regions.size() + pins.offloads.size();
+    };
+    pin.setEnabled(canEdit && flipped != markers.pins);
+    pin.setText(size(flipped) < size(markers.pins) ? tr("Unpin") : tr("Pin for Auto plan"));
     remove.setEnabled(canEdit && selection.kind != Selection::Kind::Member);
+}
+
+Markers MarkerActions::withPinFlipped() const {
+    Markers markers = m_document.evaluation().markers;
+    const Selection::Kind kind = m_document.selection().kind;
+    const NodeRange range = selectedRange();
+    const auto flip = [](auto& pinned, const auto& marker) {
+        if (std::erase(pinned, marker) == 0)
+            pinned.push_back(marker);
+    };
+    if (kind == Selection::Kind::Cut)
+        flip(markers.pins.cuts, range.begin);
+    else if (kind != Selection::Kind::Offload && markers.hasRegion(range))
+        flip(markers.pins.regions, range);
+    else if (markers.hasOffload(range))
+        flip(markers.pins.offloads, range);
+    return markers;
 }
 
 void MarkerActions::toggleCut() {

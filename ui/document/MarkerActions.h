@@ -19,14 +19,19 @@ public:
     QAction checkpointSimilar;
     QAction offload;
     QAction offloadSimilar;
+    QAction pin;    ///< Keeps the selected marker from Auto plan, or stops doing so.
     QAction remove; ///< Removes the selected cut, bracket or offload.
 
     /// All but `remove`.
-    QList<QAction*> toggles() { return {&cut, &checkpoint, &checkpointSimilar, &offload, &offloadSimilar}; }
+    QList<QAction*> toggles() {
+        return {&cut, &checkpoint, &checkpointSimilar, &offload, &offloadSimilar, &pin};
+    }
 
 private:
     void refresh();
     void toggleCut();
+    /// The markers, with the pin of the selected one flipped. Unchanged if no marker is selected.
+    Markers withPinFlipped() const;
     void toggleCheckpoints(const std::vector<NodeRange>& ranges);
     void toggleOffloads(const std::vector<NodeRange>& ranges);
     /// The selection, as a plan can name it. A cut is before an empty range.

@@ -6,6 +6,7 @@ void MarkerDrag::beginCut(NodeId position) {
     m_state = State::MovingCut;
     m_others = m_document.committed().markers;
     m_act = std::erase(m_others.cuts, position) > 0 ? Document::tr("Move cut") : Document::tr("Add cut");
+    m_isPinned = std::erase(m_others.pins.cuts, position) > 0;
     const int stage = m_others.stageOf(position);
     m_limits = {stage == 0 ? 1 : m_others.cuts[stage - 1] + 1,
                 stage == count(m_others.cuts) ? count(m_document.committed().graph().nodes)
@@ -24,6 +25,8 @@ void MarkerDrag::moveCut(const std::vector<NodeId>& stops, int index) {
                                 .begin;
     Markers markers = m_others;
     markers.addCut(position);
+    if (m_isPinned)
+        markers.pins.cuts.push_back(position);
     show(markers, Selection::cut(position));
 }
 
@@ -34,6 +37,7 @@ void MarkerDrag::beginRegion(NodeRange anchor, std::optional<NodeRange> replaced
     m_anchor = anchor;
     m_original = replaced.value_or(anchor);
     std::erase(m_others.regions, m_original);
+    m_isPinned = std::erase(m_others.pins.regions, m_original) > 0;
     stretchRegion(m_original);
 }
 
@@ -44,6 +48,8 @@ void MarkerDrag::stretchRegion(NodeRange nodes) {
     std::erase_if(markers.regions,
                   [&](NodeRange other) { return region.contains(other) && !m_original.contains(other); });
     markers.addRegion(region);
+    if (m_isPinned)
+        markers.pins.regions.push_back(region);
     show(markers, Selection::region(region));
 }
 

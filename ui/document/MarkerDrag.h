@@ -34,7 +34,8 @@ private:
     Document& m_document;
     State m_state = State::Idle;
     QString m_act;
-    Markers m_others; ///< All but the marker in hand.
+    bool m_isPinned = false; ///< The pin moves with the marker.
+    Markers m_others;        ///< All but the marker in hand.
     NodeRange m_limits;
     NodeRange m_anchor;
     NodeRange m_original;

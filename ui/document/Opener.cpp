@@ -7,16 +7,7 @@ namespace seamline {
 void Opener::start(const OpenRequest& request) {
     cancel();
     m_isBusy = true;
-    m_thread = std::jthread([this, request, number = m_newest](const std::stop_token& stop) {
-        const auto post = [&](std::function<void()> deliver) {
-            QMetaObject::invokeMethod(
-                this,
-                [this, number, deliver = std::move(deliver)] {
-                    if (number == m_newest)
-                        deliver();
-                },
-                Qt::QueuedConnection);
-        };
+    m_job.start([this, request](const std::stop_token& stop, const StoppableJob::Post& post) {
         try {
             const Opened result = request.open(
                 [&](const std::string& text) {
@@ -39,8 +30,7 @@ void Opener::start(const OpenRequest& request) {
 }
 
 void Opener::cancel() {
-    ++m_newest;
-    m_thread.request_stop();
+    m_job.stop();
     if (std::exchange(m_isBusy, false))
         emit stopped();
 }

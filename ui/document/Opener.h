@@ -1,10 +1,9 @@
 #pragma once
 
 #include "ui/document/OpenRequest.h"
+#include "ui/support/StoppableJob.h"
 
 #include <QObject>
-
-#include <thread>
 
 namespace seamline {
 
@@ -26,9 +25,8 @@ signals:
     void failed(const seamline::OpenRequest& request, const QString& message, bool needsTrust);
 
 private:
-    int m_newest = 0;
     bool m_isBusy = false;
-    std::jthread m_thread;
+    StoppableJob m_job;
 };
 
 } // namespace seamline

@@ -41,9 +41,12 @@ int Scene::cutStopNear(double y) const {
     const int below = static_cast<int>(
         std::ranges::lower_bound(cutStops, y, {}, [this](NodeId stop) { return cutY(stop); }) -
         cutStops.begin());
-    if (below == count(cutStops) || (below > 0 && y - cutY(cutStops[below - 1]) < cutY(cutStops[below]) - y))
-        return below - 1;
-    return below;
+    const auto distance = [&](int index) {
+        const bool isGood = std::ranges::binary_search(goodStops, cutStops[index]);
+        return std::abs(cutY(cutStops[index]) - y) * (isGood ? 0.4 : 1);
+    };
+    return below == count(cutStops) || (below > 0 && distance(below - 1) < distance(below)) ? below - 1
+                                                                                            : below;
 }
 
 std::pair<double, double> Scene::spanOf(NodeRange nodes) const {

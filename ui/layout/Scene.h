@@ -30,8 +30,9 @@ struct Scene {
     std::shared_ptr<const Subject> subject;
     std::vector<Row> rows;
     std::vector<Edge> edges;
-    std::vector<NodeId> cutStops; ///< Ascending: the positions between rows.
-    QPointF entry;                ///< Where the model's inputs come in.
+    std::vector<NodeId> cutStops;  ///< Ascending: the positions between rows.
+    std::vector<NodeId> goodStops; ///< Those at good places.
+    QPointF entry;                 ///< Where the model's inputs come in.
     QRectF bounds;
 
     /// The first row that ends below `y`, else the last.
@@ -42,6 +43,7 @@ struct Scene {
 
     /// Between two rows, or across the closed module that hides the position.
     double cutY(NodeId position) const;
+    /// A good stop wins over one that is somewhat nearer.
     int cutStopNear(double y) const;
     /// The top and the bottom of the rows that show these nodes.
     std::pair<double, double> spanOf(NodeRange nodes) const;

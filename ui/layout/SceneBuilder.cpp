@@ -264,6 +264,14 @@ Scene buildScene(std::shared_ptr<const Subject> subject, const std::vector<bool>
                 scene.subject->graph().withInserted(scene.rows[index].member.nodes.begin).begin);
     std::erase(scene.cutStops, 0);
     scene.cutStops.erase(std::ranges::unique(scene.cutStops).begin(), scene.cutStops.end());
+    // Folded views can lie between a good place and its stop.
+    const Graph& graph = scene.subject->graph();
+    const GoodPlaces& places = scene.subject->goodPlaces();
+    std::ranges::copy_if(scene.cutStops, std::back_inserter(scene.goodStops), [&](NodeId position) {
+        while (places.grain(position) > Grain::Narrow && graph.nodes[position - 1].isView)
+            --position;
+        return places.grain(position) <= Grain::Narrow;
+    });
     return scene;
 }
 

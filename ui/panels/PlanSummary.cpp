@@ -10,7 +10,7 @@ namespace {
 
 constexpr double stepHeight = 92;
 constexpr double deviceHeight = 44;
-constexpr double footerHeight = 86;
+constexpr double footerHeight = 40;
 
 } // namespace
 
@@ -25,24 +25,10 @@ PlanSummary::PlanSummary(Document& document, RunController& runs) : m_document(d
 void PlanSummary::refresh() {
     const Estimate& estimate = m_document.evaluation().estimate;
     setFixedHeight(static_cast<int>(stepHeight + deviceHeight * count(estimate.devices) + footerHeight));
-    setAccessibleDescription(
-        tr("%1 per step, %2. %3")
-            .arg(qt(formatSeconds(estimate.stepSeconds)), qt(estimate.timeSource()), verdict()));
+    setAccessibleDescription(tr("%1 per step, %2. %3")
+                                 .arg(qt(formatSeconds(estimate.stepSeconds)), qt(estimate.timeSource()),
+                                      verdictOn(m_document.evaluation())));
     update();
-}
-
-QString PlanSummary::verdict() const {
-    const Estimate& estimate = m_document.evaluation().estimate;
-    QStringList over;
-    for (int index = 0; index < count(estimate.devices); ++index)
-        if (estimate.devices[index].spareBytes() < 0)
-            over << deviceLabel(estimate, index);
-    if (over.isEmpty())
-        return m_document.evaluation().costs().model().unknownNodes > 0
-                   ? tr("It may fit: some costs are unknown.")
-                   : tr("The plan fits.");
-    return over.size() == 1 ? tr("%1 does not fit.").arg(over.front())
-                            : tr("%1 devices do not fit.").arg(over.size());
 }
 
 void PlanSummary::paintStep(QPainter& painter, const QRectF& area) const {
@@ -139,10 +125,6 @@ void PlanSummary::paintEvent(QPaintEvent* /*event*/) {
         drawLabel(painter, {area.left(), y + 18, area.width(), 16},
                   tr("A GPU must also keep %1 in reserve.").arg(qt(formatBytes(reserve))), theme.mutedInk,
                   uiFont(11));
-    const QColor color = estimate.fits() ? theme.good : theme.bad;
-    const QRectF box(area.left(), y + 40, area.width(), 34);
-    fillRounded(painter, box, theme.tint(color, 0.08F), 7, QPen(theme.tint(color, 0.35F)));
-    drawLabel(painter, box.adjusted(12, 0, -8, 0), verdict(), color, uiFont(13, true));
 }
 
 } // namespace seamline

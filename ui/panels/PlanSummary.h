@@ -18,7 +18,7 @@ protected:
 
 private:
     void refresh();
-    QString verdict() const;
+
     void paintStep(QPainter& painter, const QRectF& area) const;
     void paintDevice(QPainter& painter, const QRectF& area, int index, double scaleBytes) const;
 

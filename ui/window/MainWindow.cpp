@@ -161,6 +161,13 @@ void MainWindow::replaceWorkspace(Workspace* workspace) {
             });
     connect(&document.undoStack(), &QUndoStack::indexChanged, m_banner, &QWidget::hide);
     connect(&workspace->runs(), &RunController::started, m_banner, &QWidget::hide);
+    Searches& searches = workspace->searches();
+    connect(&searches, &Searches::progressed, this, [this, &searches](const QString& text) {
+        m_banner->hide();
+        m_progress->showProgress(text, [&searches] { searches.cancel(); });
+    });
+    connect(&searches, &Searches::ended, m_progress, &QWidget::hide);
+    connect(&searches, &QObject::destroyed, m_progress, &QWidget::hide);
     connect(&workspace->runs(), &RunController::ended, this, [this](const QString& message, bool failed) {
         if (failed)
             m_banner->showProblem(message);

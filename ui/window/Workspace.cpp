@@ -3,6 +3,7 @@
 #include "ui/canvas/GraphGestures.h"
 #include "ui/canvas/OverviewStrip.h"
 #include "ui/document/ScheduleFiles.h"
+#include "ui/panels/ExplorePanel.h"
 #include "ui/panels/Inspector.h"
 #include "ui/panels/MemoryPanel.h"
 #include "ui/panels/ModuleTree.h"
@@ -10,6 +11,7 @@
 #include "ui/panels/PlanSummary.h"
 #include "ui/panels/RunPanel.h"
 #include "ui/panels/ScheduleChart.h"
+#include "ui/panels/VerdictBox.h"
 #include "ui/support/Theme.h"
 
 #include <QListWidget>
@@ -64,7 +66,7 @@ QStringList problemsOf(Document& document) {
 
 Workspace::Workspace(Opened opened)
     : m_document(std::move(opened)), m_runs(m_document), m_markerActions(m_document),
-      m_hardware(m_document, m_runs, this), m_graph(new GraphView(m_document)),
+      m_hardware(m_document, m_runs, this), m_searches(m_document), m_graph(new GraphView(m_document)),
       m_tree(new ModuleTree(m_document)) {
     new GraphGestures(*m_graph, m_document, m_markerActions.toggles());
     auto* strip = new OverviewStrip(m_document);
@@ -109,11 +111,21 @@ QWidget* Workspace::buildToolbar() {
     connect(measure, &QPushButton::clicked, &m_hardware.measure, &QAction::trigger);
     connect(&m_hardware.measure, &QAction::enabledChanged, measure, &QWidget::setEnabled);
 
+    auto* search = new QPushButton(m_searches.autoPlan.text());
+    search->setObjectName("auto");
+    search->setToolTip(m_searches.autoPlan.toolTip());
+    search->setContextMenuPolicy(Qt::ActionsContextMenu);
+    search->addActions(m_searches.settings());
+    connect(search, &QPushButton::clicked, &m_searches.autoPlan, &QAction::trigger);
+    connect(&m_searches.autoPlan, &QAction::changed, search,
+            [this, search] { search->setText(m_searches.autoPlan.text()); });
+
     auto* toolbar = new QWidget;
     auto* layout = new QHBoxLayout(toolbar);
     layout->setContentsMargins(14, 4, 14, 8);
     layout->addWidget(new PlanControls(m_document));
     layout->addStretch();
+    layout->addWidget(search);
     layout->addWidget(measure);
     layout->addWidget(button);
     return toolbar;
@@ -129,6 +141,7 @@ QWidget* Workspace::buildTabs() {
     auto* memory = new MemoryPanel(m_document);
     connect(memory, &MemoryPanel::memberChosen, this, &Workspace::choose);
     tabs->addTab(memory, tr("Memory"));
+    tabs->addTab(new ExplorePanel(m_document, m_searches), tr("Explore"));
     const int runTab = tabs->addTab(new RunPanel(m_document, m_runs), tr("Run"));
     const int problemsTab = tabs->addTab(problems, {});
 
@@ -159,6 +172,7 @@ QWidget* Workspace::buildSidebar() {
     layout->setContentsMargins(0, 0, 0, 0);
     layout->setSpacing(0);
     layout->addWidget(new PlanSummary(m_document, m_runs));
+    layout->addWidget(new VerdictBox(m_document));
     layout->addWidget(rule);
     layout->addWidget(new Inspector(m_document, m_markerActions), 1);
 
@@ -230,7 +244,11 @@ QList<QAction*> Workspace::planActions() {
             m_document.changeMarkers(act, markers);
         });
     };
-    return m_markerActions.toggles() +
+    auto* settings = new QMenu(tr("Auto plan settings"), this);
+    settings->addActions(m_searches.settings());
+    return QList{&m_searches.autoPlan, settings->menuAction(), &m_searches.fit, &m_searches.squareRoot,
+                 separator(this)} +
+           m_markerActions.toggles() +
            QList{
                &m_markerActions.remove,
                separator(this),

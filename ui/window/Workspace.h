@@ -3,6 +3,7 @@
 #include "ui/document/HardwareActions.h"
 #include "ui/document/MarkerActions.h"
 #include "ui/document/RunController.h"
+#include "ui/document/Searches.h"
 
 #include <QWidget>
 
@@ -21,6 +22,7 @@ public:
 
     Document& document() { return m_document; }
     RunController& runs() { return m_runs; }
+    Searches& searches() { return m_searches; }
     HardwareActions& hardware() { return m_hardware; }
     GraphView& graphView() { return *m_graph; }
 
@@ -39,6 +41,7 @@ private:
     RunController m_runs;
     MarkerActions m_markerActions;
     HardwareActions m_hardware;
+    Searches m_searches;
     QAction m_run;
     GraphView* m_graph;
     ModuleTree* m_tree;

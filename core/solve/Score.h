@@ -1,0 +1,18 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <limits>
+
+namespace seamline {
+
+/// A plan that fits beats any that does not, and of those the closest wins.
+struct Score {
+    int64_t missingBytes = std::numeric_limits<int64_t>::max(); ///< On the fullest device.
+    double seconds = 0;
+
+    bool fits() const { return missingBytes == 0; }
+    auto operator<=>(const Score&) const = default;
+};
+
+} // namespace seamline

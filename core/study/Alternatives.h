@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/plan/Markers.h"
+#include "core/solve/GoodPlaces.h"
+
+namespace seamline {
+
+// What a search chooses among besides markers, and which of two plans it prefers at equal speed.
+
+struct Arrangement {
+    Schedule schedule = Schedule::OneForwardOneBackward;
+    int stages = 1;
+};
+
+/// Those that suit the plan's devices and pins, the plainest first. `thriftyOnly` leaves out the schedules
+/// that only ever need more memory than another.
+std::vector<Arrangement> arrangementsFor(const Plan& plan, std::optional<int> stages, bool thriftyOnly);
+/// Says why none of them can be used.
+Error noArrangement(const Plan& plan, std::optional<int> stages, const GoodPlaces& places);
+
+/// The divisors of the global batch, ascending. Empty if the size of a micro-batch is not open.
+std::vector<int64_t> batchSizesFor(const Plan& plan, const Graph& graph);
+
+/// How hard a plan is to read and to export: by the features that it uses, and then by its markers.
+std::pair<int, int> complexityOf(const Plan& plan, const Markers& markers, const GoodPlaces& places);
+
+} // namespace seamline

@@ -1,0 +1,75 @@
+#include "core/study/PlanChanges.h"
+
+#include "core/base/Text.h"
+#include "core/rewrite/BindSizes.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <ranges>
+
+namespace seamline {
+namespace {
+
+constexpr int mostFlagsListed = 12;
+
+std::vector<std::string> without(std::vector<std::string> names, const std::vector<std::string>& others) {
+    std::erase_if(names, [&](const std::string& name) { return std::ranges::count(others, name) > 0; });
+    return names;
+}
+
+std::string listed(std::string_view flag, const std::vector<std::string>& values) {
+    std::string text;
+    for (const std::string& value : values | std::views::take(mostFlagsListed))
+        text += fmt::format("{}{} {}", text.empty() ? "" : " ", flag, value);
+    return count(values) > mostFlagsListed
+               ? fmt::format("{} and {} more", text, count(values) - mostFlagsListed)
+               : text;
+}
+
+} // namespace
+
+PlanChanges changesBetween(const Evaluation& before, const Evaluation& after) {
+    std::vector<std::string> flags;
+    std::vector<std::string> words;
+    const auto note = [&](std::string flag, std::string word) {
+        flags.push_back(std::move(flag));
+        words.push_back(std::move(word));
+    };
+    Plan old = before.plan;
+    storeMarkers(before.markers, before.subject->places, old);
+    Plan now = after.plan;
+    storeMarkers(after.markers, after.subject->places, now);
+
+    if (now.devices.size() != old.devices.size())
+        note("use --devices " + formatDevices(now.devices), "use " + counted(count(now.devices), "device"));
+    if (const int64_t batch = samplesPerMicrobatch(after.graph());
+        batch != samplesPerMicrobatch(before.graph()))
+        note(fmt::format("use --dim batch={} --global-batch {}", batch, after.samplesPerStep),
+             fmt::format("use micro-batches of {}", batch));
+    if (now.schedule != old.schedule)
+        note("use --schedule " + choiceName(now.schedule), "use " + choiceName(now.schedule));
+
+    const std::vector<std::string> added = without(now.cuts, old.cuts);
+    if (added.size() == 1 && now.cuts.size() == old.cuts.size())
+        note(fmt::format("use --split {} in place of {}", added.front(), without(old.cuts, now.cuts).front()),
+             "move a cut to " + added.front());
+    else if (!added.empty())
+        note("use " + listed("--split", now.cuts), "place the cuts anew");
+
+    if (const std::vector<std::string> regions = without(now.checkpoints, old.checkpoints); !regions.empty())
+        note("add " + listed("--checkpoint", regions), regions.size() == 1
+                                                           ? "checkpoint " + regions.front()
+                                                           : "add " + counted(count(regions), "checkpoint"));
+    if (const std::vector<std::string> offloads = without(now.offloads, old.offloads); !offloads.empty())
+        note("add " + listed("--offload", offloads), offloads.size() == 1
+                                                         ? "offload " + offloads.front()
+                                                         : "add " + counted(count(offloads), "offload"));
+
+    PlanChanges changes{fmt::to_string(fmt::join(flags, ", and ")), fmt::to_string(fmt::join(words, ", "))};
+    if (!changes.summary.empty())
+        changes.summary.front() = static_cast<char>(std::toupper(changes.summary.front()));
+    return changes;
+}
+
+} // namespace seamline

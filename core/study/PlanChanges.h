@@ -1,0 +1,16 @@
+#pragma once
+
+#include "core/study/Study.h"
+
+namespace seamline {
+
+/// How one plan differs from another, in the command line's words and in a few for the window.
+struct PlanChanges {
+    std::string flags;
+    std::string summary;
+};
+
+/// Covers the devices' number, the batch, the schedule, the cuts and added regions.
+PlanChanges changesBetween(const Evaluation& before, const Evaluation& after);
+
+} // namespace seamline

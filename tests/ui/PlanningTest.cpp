@@ -1,0 +1,146 @@
+#include "Suites.h"
+#include "WindowDriver.h"
+#include "ui/panels/ExplorePanel.h"
+#include "ui/panels/TradeOffChart.h"
+
+#include <QLabel>
+#include <QTabWidget>
+
+using namespace seamline;
+using Texts = std::vector<std::string>;
+
+namespace {
+
+constexpr int searchTimeoutMs = 120'000;
+
+/// Two workers under 1F1B, with a share of the memory that the first one needs.
+void squeeze(Document& document, double share) {
+    document.change("Devices", [&](Plan plan) {
+        plan.devices = parseDevices("2xcpu", document.study().machine());
+        plan.dims["batch"] = 8;
+        plan = document.study().balanced(plan, Balance::Flops, 2);
+        const auto peak =
+            static_cast<double>(document.study().evaluate(plan).estimate.devices[0].peak.total());
+        setMemory(plan.devices, std::to_string(std::llround(share * peak)));
+        return plan;
+    });
+}
+
+bool waitForSearch(const WindowDriver& user) {
+    return QTest::qWaitFor([&] { return !user.window.workspace()->searches().isRunning(); }, searchTimeoutMs);
+}
+
+} // namespace
+
+class PlanningTest : public QObject {
+    Q_OBJECT
+
+private slots:
+    void autoPlanKeepsPinsAndIsOneUndoStep() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        squeeze(user.document(), 0.8);
+        QVERIFY(user.waitForGraph());
+        user.click(user.pillBefore("h.4"));
+        user.key(Qt::Key_P);
+        user.drag(user.pillBefore("h.4"), user.pillBefore("h.3"));
+        user.click(user.card("h.6"));
+        user.key(Qt::Key_C);
+        user.key(Qt::Key_P);
+        const Plan before = user.document().plan();
+        QCOMPARE(before.pins, (PlanPins{.cuts = {"transformer.h.3"}, .checkpoints = {"transformer.h.6"}}));
+
+        const int history = user.document().undoStack().count();
+        user.click(user.window.findChild<QPushButton*>("auto"));
+        QVERIFY(waitForSearch(user));
+        const Evaluation& after = user.document().evaluation();
+        QVERIFY(after.estimate.fits());
+        QVERIFY(after.markers.hasCut(user.nodes("h.3").begin));
+        QVERIFY(after.markers.hasRegion(user.nodes("h.6")));
+        QCOMPARE(user.document().undoStack().count(), history + 1);
+        user.key(Qt::Key_Z, Qt::ControlModifier);
+        QCOMPARE(user.document().plan(), before);
+    }
+
+    void aStoppedSearchChangesNothing() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        squeeze(user.document(), 0.8);
+        const Plan before = user.document().plan();
+        Searches& searches = user.window.workspace()->searches();
+        searches.autoPlan.trigger();
+        QCOMPARE(user.window.findChild<QPushButton*>("auto")->text(), "Stop search");
+        searches.autoPlan.trigger();
+        QVERIFY(!searches.isRunning());
+
+        // An edit stops one too. The next search waits for its thread, so a late result would have arrived.
+        searches.autoPlan.trigger();
+        user.document().undoStack().undo();
+        QVERIFY(!searches.isRunning());
+        user.document().undoStack().redo();
+        searches.start("Nothing", [](Planner&, const Plan&) { return [] {}; });
+        QVERIFY(waitForSearch(user));
+        QCOMPARE(user.document().plan(), before);
+    }
+
+    void appliesTheSuggestedEdit() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        squeeze(user.document(), 0.9);
+        QVERIFY(!user.document().evaluation().estimate.fits());
+        const auto* advice = user.window.findChild<QLabel*>("advice");
+        QTRY_VERIFY_WITH_TIMEOUT(!advice->text().isEmpty(), searchTimeoutMs);
+        const QString summary = advice->text().section(':', 0, 0);
+        QVERIFY(user.choose("Apply"));
+        QVERIFY(user.document().evaluation().estimate.fits());
+        QCOMPARE(user.document().undoStack().undoText(), summary);
+    }
+
+    void explainsAndExploresWhatWouldFit() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        squeeze(user.document(), 0.2);
+        user.window.workspace()->searches().autoPlan.trigger();
+        QVERIFY(waitForSearch(user));
+        QVERIFY2(user.window.problem().contains("no plan fits"), qPrintable(user.window.problem()));
+
+        user.window.findChild<QTabWidget*>()->setCurrentWidget(user.window.findChild<ExplorePanel*>());
+        QVERIFY(user.choose("Step time against memory"));
+        QVERIFY(waitForSearch(user));
+        const auto* chart = user.window.findChild<TradeOffChart*>();
+        QTRY_VERIFY(chart->isVisible() && chart->width() > 300);
+        user.click(user.inWindow(chart, chart->positionOf(1)));
+        QCOMPARE(user.document().plan(), chart->curve()[1].found.plan);
+        QVERIFY(user.document().evaluation().estimate.fits());
+
+        user.document().undoStack().undo();
+        QVERIFY(user.choose("Fewest devices that fit"));
+        QVERIFY(user.choose("Use this plan"));
+        QCOMPARE_GT(count(user.document().plan().devices), 2);
+        QVERIFY(user.document().evaluation().estimate.fits());
+    }
+
+    void aDragSnapsToTheMiddleOfABlock() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        squeeze(user.document(), 2);
+        QVERIFY(user.waitForGraph());
+        user.click(user.card("h.3"));
+        user.key(Qt::Key_Right);
+        const NodeId norm = user.nodes("h.3.ln_2").begin;
+        QTRY_VERIFY(
+            std::ranges::count(user.view().geometryNow().scene.cutStops, user.nodes("h.3.mlp").begin) > 0);
+        // Only the residual stream crosses before the norm, though the place after it is nearer.
+        const QPoint between = (user.pillBefore("h.3.ln_2") * 2 + user.pillBefore("h.3.mlp") * 3) / 5;
+        user.drag(user.pillBefore("h.4"), between);
+        QCOMPARE(user.document().evaluation().markers.cuts, std::vector{norm});
+        user.drag(user.pillBefore("h.3.ln_2"), user.pillBefore("h.3.mlp"));
+        QCOMPARE(user.document().plan().cuts, Texts{"transformer.h.3.mlp"});
+    }
+};
+
+std::unique_ptr<QObject> makePlanningTest() {
+    return std::make_unique<PlanningTest>();
+}
+
+#include "PlanningTest.moc"

@@ -1,0 +1,108 @@
+#include "ui/document/Searches.h"
+
+#include "ui/support/Theme.h"
+
+#include <utility>
+
+namespace seamline {
+
+Searches::Searches(Document& document) : m_document(document) {
+    autoPlan.setShortcut(Qt::CTRL | Qt::Key_P);
+    autoPlan.setToolTip(
+        tr("Choose the cuts, regions and schedule with the shortest step that fits. What you have "
+           "pinned stays."));
+    fit.setText(tr("Fit to memory"));
+    squareRoot.setText(tr("Checkpoint by the square-root rule"));
+    mayOffload.setText(tr("May offload to the host"));
+    mayOffload.setCheckable(true);
+    mayOffload.setChecked(true);
+    bindPin(keepSchedule, tr("Keep the schedule"), &PlanPins::schedule);
+    bindPin(keepBatch, tr("Keep the size of a micro-batch"), &PlanPins::batch);
+    bindPin(keepOrder, tr("Keep the order of devices"), &PlanPins::deviceOrder);
+
+    connect(&autoPlan, &QAction::triggered, this,
+            [this] { isRunning() ? cancel() : replacePlan(tr("Auto plan"), &seamline::autoPlan); });
+    connect(&fit, &QAction::triggered, this, [this] { replacePlan(fit.text(), &fitToMemory); });
+    connect(&squareRoot, &QAction::triggered, this, [this] {
+        m_document.change(squareRoot.text(), [this](Plan plan) {
+            return m_document.study().withSquareRootCheckpoints(std::move(plan));
+        });
+    });
+    connect(&document, &Document::planChanged, this, [this] {
+        if (m_plan && *m_plan != m_document.evaluation().plan)
+            cancel();
+        refresh();
+    });
+    refresh();
+}
+
+void Searches::bindPin(QAction& action, const QString& text, bool PlanPins::* pin) {
+    action.setText(text);
+    action.setCheckable(true);
+    action.setChecked(m_document.plan().pins.*pin);
+    connect(&action, &QAction::triggered, this, [this, text, pin](bool isOn) {
+        m_document.change(text, [&](Plan plan) {
+            plan.pins.*pin = isOn;
+            return plan;
+        });
+    });
+    connect(&m_document, &Document::planChanged, &action,
+            [this, &action, pin] { action.setChecked(m_document.plan().pins.*pin); });
+}
+
+void Searches::refresh() {
+    const Plan& plan = m_document.plan();
+    autoPlan.setText(isRunning() ? tr("Stop search") : tr("Auto plan"));
+    fit.setEnabled(!plan.isInference);
+    squareRoot.setEnabled(!plan.isInference);
+    keepBatch.setEnabled(plan.globalBatch.has_value());
+}
+
+void Searches::start(const QString& act, Search search) {
+    m_document.cancelPreview();
+    m_plan = m_document.plan();
+    const std::optional<int64_t> hostBytes =
+        mayOffload.isChecked() ? std::nullopt : std::optional<int64_t>(0);
+    m_job.start([this, act, search = std::move(search), hostBytes, study = m_document.study(),
+                 plan = *m_plan](const std::stop_token& stop, const StoppableJob::Post& post) mutable {
+        const auto progress = [&](const std::string& text) {
+            post([this, text = tr("%1: %2").arg(act, qt(text))] { emit progressed(text); });
+        };
+        std::function<void()> finish;
+        try {
+            Planner planner(study, {.hostBytes = hostBytes, .progress = progress, .stop = stop});
+            finish = search(planner, plan);
+        } catch (const std::exception& error) {
+            finish = [this, text = tr("%1: %2").arg(act, qt(error.what()))] {
+                emit m_document.refused(text);
+            };
+        }
+        post([this, finish] {
+            cancel();
+            finish();
+        });
+    });
+    refresh();
+    emit progressed(act);
+}
+
+void Searches::cancel() {
+    m_job.stop();
+    if (!std::exchange(m_plan, std::nullopt))
+        return;
+    refresh();
+    emit ended();
+}
+
+void Searches::replacePlan(const QString& act, Plan (*find)(Planner&, const Plan&)) {
+    start(act, [this, act, find](Planner& planner, const Plan& plan) {
+        return [this, act, found = find(planner, plan)] {
+            if (found == m_document.plan())
+                emit m_document.refused(tr("%1 finds nothing better than this plan.").arg(act));
+            else
+                m_document.change(act, [&](const Plan&) { return found; });
+        };
+    });
+}
+
+} // namespace seamline

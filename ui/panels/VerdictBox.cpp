@@ -1,0 +1,89 @@
+#include "ui/panels/VerdictBox.h"
+
+#include "core/base/Units.h"
+#include "ui/document/Descriptions.h"
+#include "ui/support/Theme.h"
+
+#include <QGridLayout>
+#include <QLabel>
+#include <QPainter>
+#include <QPushButton>
+
+namespace seamline {
+
+VerdictBox::VerdictBox(Document& document)
+    : m_document(document), m_verdict(plainLabel()), m_advice(plainLabel()),
+      m_apply(new QPushButton(tr("Apply"))) {
+    m_verdict->setFont(uiFont(13, true));
+    m_advice->setObjectName("advice");
+    m_advice->setWordWrap(true);
+    m_apply->setObjectName("apply");
+    auto* layout = new QGridLayout(this);
+    layout->setContentsMargins(26, 8, 22, 20);
+    layout->setVerticalSpacing(2);
+    layout->setColumnStretch(0, 1);
+    for (QLabel* label : {m_verdict, m_advice})
+        label->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
+    layout->addWidget(m_verdict, 0, 0);
+    layout->addWidget(m_advice, 1, 0);
+    layout->addWidget(m_apply, 0, 1, 2, 1);
+
+    m_pause.setSingleShot(true);
+    m_pause.setInterval(150);
+    connect(&m_pause, &QTimer::timeout, this, &VerdictBox::search);
+    connect(&document, &Document::planChanged, this, &VerdictBox::refresh);
+    connect(m_apply, &QPushButton::clicked, this, [this] {
+        if (const std::optional<Remedy> remedy = m_remedy)
+            m_document.change(qt(remedy->summary), [&](const Plan&) { return remedy->plan; });
+    });
+    refresh();
+}
+
+QColor VerdictBox::color() const {
+    return m_document.evaluation().estimate.fits() ? Theme::current().good : Theme::current().bad;
+}
+
+void VerdictBox::refresh() {
+    m_job.stop();
+    m_verdict->setText(verdictOn(m_document.evaluation()));
+    if (const QString style = "color: " + color().name(); m_verdict->styleSheet() != style)
+        m_verdict->setStyleSheet(style);
+    offer(std::nullopt);
+    m_document.isPreviewing() ? m_pause.stop() : m_pause.start();
+    update();
+}
+
+void VerdictBox::search() {
+    m_job.start([this, study = m_document.study(), plan = m_document.plan()](
+                    const std::stop_token& stop, const StoppableJob::Post& post) mutable {
+        try {
+            post([this, remedy = findRemedy(study, plan, stop)] { offer(remedy); });
+        } catch (const std::exception&) {
+            post([this] { offer(std::nullopt); });
+        }
+    });
+}
+
+void VerdictBox::offer(std::optional<Remedy> remedy) {
+    m_remedy = std::move(remedy);
+    m_advice->setVisible(m_remedy.has_value());
+    m_apply->setVisible(m_remedy.has_value());
+    if (!m_remedy)
+        return m_advice->clear();
+    const Estimate& now = m_document.evaluation().estimate;
+    const double change = m_remedy->stepSeconds - now.stepSeconds;
+    m_advice->setText(tr("%1: %2%3")
+                          .arg(qt(m_remedy->summary), change < 0 ? "−" : "+",
+                               qt(formatSeconds(std::abs(change))).replace(' ', QChar::Nbsp)));
+    m_advice->setToolTip(plainTip(qt(m_remedy->flags + "\n" + m_remedy->effect(now))));
+}
+
+void VerdictBox::paintEvent(QPaintEvent* /*event*/) {
+    const Theme& theme = Theme::current();
+    QPainter painter(this);
+    painter.setRenderHint(QPainter::Antialiasing);
+    fillRounded(painter, QRectF(rect()).adjusted(14, 0.5, -14, -12), theme.tint(color(), 0.08F), 7,
+                QPen(theme.tint(color(), 0.35F)));
+}
+
+} // namespace seamline
