@@ -236,7 +236,7 @@ bool allowsStages(const std::vector<Piece>& pieces, int stages) {
 }
 
 Draft balanceLoads(Drafter& drafter, const std::vector<NodeId>& near) {
-    constexpr int mostSweeps = 6;
+    constexpr int mostSweeps = 4;
     constexpr double loadsPerSweep = 6000;
     const std::vector<Piece>& pieces = drafter.pieces();
     const Stops stops(pieces);
@@ -255,7 +255,8 @@ Draft balanceLoads(Drafter& drafter, const std::vector<NodeId>& near) {
     const double usualSeconds = std::max(drafter.chainOf(0).totals({0, count(pieces)}).workSeconds() /
                                              count(drafter.pipeline().devices),
                                          1e-12);
-    const int reach = std::clamp(static_cast<int>(std::sqrt(loadsPerSweep / stages) / 2), 3, 16);
+    const int reach =
+        std::clamp(static_cast<int>(std::sqrt(loadsPerSweep / stages) / 2), 3, near.empty() ? 16 : 7);
     Draft best = drafter.draft(stops.boundsOf(layout));
     for (int sweep = 0; sweep < mostSweeps || (!best.score.fits() && sweep < 4 * mostSweeps); ++sweep) {
         bool hasMoved = false;

@@ -103,7 +103,7 @@ Estimate simulateMarkers(const Drafter& drafter, const Markers& markers) {
 
 Solution finishDraft(Drafter& drafter, const Draft& start, int64_t effort) {
     const Rhythm& rhythm = drafter.rhythm();
-    const int64_t tries = effort / 4 / (int64_t{4} * rhythm.passes() + 4000);
+    const int64_t tries = effort / 4 / (int64_t{4} * rhythm.passes() + 1000 + 100 * count(drafter.pieces()));
     int64_t simulations = effort / 2 / simulationEffort(drafter.workshop().graph(), rhythm);
     const bool isThorough = simulations >= 32;
 

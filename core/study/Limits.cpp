@@ -192,8 +192,15 @@ std::optional<Found> withLargestBatch(Planner& planner, const Plan& plan) {
     });
     if (!largest)
         return std::nullopt;
-    // As the start of the full search, the plan at hand is the least that it returns.
-    return planner.fastest(largest->plan);
+    // The full search is faster there, and may fit more.
+    const int64_t known = largest->plan.dims.at("batch");
+    largest = planner.fastest(largest->plan);
+    if (known < most)
+        firstThatHolds(known + 1, most, 1, [&](int64_t size) {
+            std::optional<Found> found = ifFits([&] { return planner.fastest(sized(size)); });
+            return !(found && (largest = std::move(found)));
+        });
+    return largest;
 }
 
 std::vector<CurvePoint> timeAgainstMemory(Planner& planner, const Plan& plan) {

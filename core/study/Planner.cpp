@@ -20,6 +20,8 @@ using Means = Recomputation::Means;
 
 constexpr double nearTie = 1.005;
 constexpr int smallGraph = 24; // Up to so many nodes, every position is tried.
+constexpr int mostPassesToShorten = 2048;
+constexpr int triesPerStage = 24;
 // In the units of simulationEffort(), for each size of micro-batch.
 constexpr int64_t effortPerDraft = 60'000'000;
 constexpr int64_t effortPerRound = 240'000'000;
@@ -56,9 +58,8 @@ public:
     Score run() {
         std::vector<Contender> contenders = listContenders();
         for (const Style style : styles()) {
-            for (Contender& contender : contenders) {
-                if (isWorthDrafting(contender, style))
-                    draft(contender, style);
+            for (Contender* contender : worthDrafting(contenders, style)) {
+                draft(*contender, style);
                 if (m_aim == Aim::AnyThatFits && m_bestDraft.fits() && finishBest())
                     return m_best;
             }
@@ -86,7 +87,7 @@ private:
     };
 
     std::vector<Style> styles() const {
-        const Grain fine = count(m_workshop.graph().nodes) <= smallGraph ? Grain::Node : Grain::Part;
+        const Grain fine = isSmall() ? Grain::Node : Grain::Part;
         const bool recomputes = !m_plan.isInference && m_aim != Aim::CutsOnly;
         const Means means = recomputes ? Means::Checkpoints : Means::Pinned;
         std::vector<Style> styles = {{Grain::Block, means}};
@@ -146,22 +147,35 @@ private:
         return stages * microbatches <= (stages > 2 * devices ? 2048 : 1 << 20);
     }
 
-    bool isWorthDrafting(const Contender& contender, Style style) const {
-        if (contender.cuts.empty() && contender.score == Score())
-            return true;
-        if (style.means == Means::Offloads && contender.hasRoom)
-            return false;
-        if (isSmall(contender.pipeline))
-            return true;
-        const int64_t hopeBytes = contender.pipeline.devices.front().spec.capacityBytes / 4;
-        return contender.score.missingBytes - hopeBytes <=
-                   m_bestDraft.missingBytes + m_bestDraft.missingBytes / 4 &&
-               (!m_bestDraft.fits() || contender.score.seconds <= 1.25 * m_bestDraft.seconds);
+    /// Those without a draft, and the few best of the others. One that lacks some memory may yet fit.
+    std::vector<Contender*> worthDrafting(std::vector<Contender>& contenders, Style style) const {
+        std::vector<Contender*> fresh;
+        std::vector<Contender*> best;
+        for (Contender& contender : contenders) {
+            const Score& score = contender.score;
+            const int64_t hopeBytes = contender.pipeline.devices.front().spec.capacityBytes / 4;
+            const bool isClose = score.missingBytes - hopeBytes <= m_bestDraft.missingBytes / 4 * 5 &&
+                                 (!m_bestDraft.fits() || score.seconds <= 1.25 * m_bestDraft.seconds);
+            if (score == Score())
+                fresh.push_back(&contender);
+            else if ((isClose || isSmall()) && !(style.means == Means::Offloads && contender.hasRoom))
+                best.push_back(&contender);
+        }
+        std::ranges::stable_sort(best, {}, [&](const Contender* contender) {
+            return std::pair(m_bestDraft.fits() ? 0 : contender->score.missingBytes,
+                             contender->score.seconds);
+        });
+        // The best that fits is among them, whatever the others promise.
+        std::ranges::stable_partition(
+            best, [&](const Contender* contender) { return contender->score == m_bestDraft; });
+        best.resize(std::min<size_t>(best.size(), isSmall()                        ? best.size()
+                                                  : style.means == Means::Offloads ? 3
+                                                                                   : 5));
+        best.insert(best.end(), fresh.begin(), fresh.end());
+        return best;
     }
 
-    bool isSmall(const Pipeline& pipeline) const {
-        return 64 * simulationEffort(m_workshop.graph(), *pipeline.rhythm) < effortPerDraft;
-    }
+    bool isSmall() const { return count(m_workshop.graph().nodes) <= smallGraph; }
 
     void draft(Contender& contender, Style style) {
         const int stages = contender.pipeline.rhythm->stages();
@@ -175,6 +189,9 @@ private:
                                  samplesPerMicrobatch(m_workshop.graph())));
         Trial& trial = m_trials.emplace_back(contender.plan, Drafter(m_workshop, contender.pipeline, style));
         trial.draft = balanceLoads(trial.drafter, contender.cuts);
+        // With few micro-batches even loads are not the shortest step, and would misjudge the schedule.
+        if (const int passes = contender.pipeline.rhythm->passes(); passes < mostPassesToShorten)
+            trial.draft = shortenStep(trial.drafter, trial.draft, triesPerStage * stages, 1).front();
         const Markers markers = trial.drafter.markersOf(trial.draft.bounds, trial.draft.fits);
         trial.complexity = complexityOf(trial.plan, markers);
         if (trial.draft.score < contender.score) {
@@ -222,7 +239,7 @@ private:
         trial.isFinished = true;
         adopt(trial.plan, finishDraft(trial.drafter, trial.draft, effortPerDraft));
         const int64_t simulation = simulationEffort(m_workshop.graph(), trial.drafter.rhythm());
-        m_effort -= std::clamp(effortPerDraft, 3 * simulation, 24 * simulation);
+        m_effort -= std::clamp(effortPerDraft, 3 * simulation, (isSmall() ? 24 : 256) * simulation);
     }
 
     /// Returns whether a plan fits.
@@ -235,8 +252,7 @@ private:
             // A draft that lacks a little may still fit, since the chain's figures can be too high.
             const bool isHopeful =
                 trial.draft.score.missingBytes <= best.missingBytes + trial.drafter.limitBytes(0) / 8 &&
-                (!best.fits() || trial.draft.score.seconds <=
-                                     (isSmall(trial.drafter.pipeline()) ? 1.15 : 1.025) * best.seconds);
+                (!best.fits() || trial.draft.score.seconds <= (isSmall() ? 1.15 : 1.025) * best.seconds);
             const bool isEnough = m_aim == Aim::AnyThatFits && m_best.fits();
             if (!trial.isFinished && !isEnough && (finished == 0 || (isHopeful && m_effort > 0)))
                 finish(trial);

@@ -44,11 +44,12 @@ private slots:
         user.click(user.pillBefore("h.4"));
         user.key(Qt::Key_P);
         user.drag(user.pillBefore("h.4"), user.pillBefore("h.3"));
-        user.click(user.card("h.6"));
+        user.click(user.card("h.4"));
         user.key(Qt::Key_C);
         user.key(Qt::Key_P);
         const Plan before = user.document().plan();
-        QCOMPARE(before.pins, (PlanPins{.cuts = {"transformer.h.3"}, .checkpoints = {"transformer.h.6"}}));
+        QCOMPARE(before.pins.cuts, Texts{"transformer.h.3"});
+        QCOMPARE(before.pins.checkpoints, Texts{"transformer.h.4"});
 
         const int history = user.document().undoStack().count();
         user.click(user.window.findChild<QPushButton*>("auto"));
@@ -56,7 +57,7 @@ private slots:
         const Evaluation& after = user.document().evaluation();
         QVERIFY(after.estimate.fits());
         QVERIFY(after.markers.hasCut(user.nodes("h.3").begin));
-        QVERIFY(after.markers.hasRegion(user.nodes("h.6")));
+        QVERIFY(after.markers.hasRegion(user.nodes("h.4")));
         QCOMPARE(user.document().undoStack().count(), history + 1);
         user.key(Qt::Key_Z, Qt::ControlModifier);
         QCOMPARE(user.document().plan(), before);
@@ -130,6 +131,7 @@ private slots:
         const NodeId norm = user.nodes("h.3.ln_2").begin;
         QTRY_VERIFY(
             std::ranges::count(user.view().geometryNow().scene.cutStops, user.nodes("h.3.mlp").begin) > 0);
+        user.view().scrollTo(user.nodes("h.4"));
         // Only the residual stream crosses before the norm, though the place after it is nearer.
         const QPoint between = (user.pillBefore("h.3.ln_2") * 2 + user.pillBefore("h.3.mlp") * 3) / 5;
         user.drag(user.pillBefore("h.4"), between);
