@@ -4,10 +4,10 @@
 #include "core/base/Text.h"
 #include "core/graph/Formula.h"
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <charconv>
-#include <algorithm>
 
 namespace seamline {
 namespace {

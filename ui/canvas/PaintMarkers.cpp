@@ -90,10 +90,24 @@ void paintRegion(QPainter& painter, const Frame& frame, NodeRange region) {
         paintPin(painter, bracket.topLeft() - QPointF(2, 2));
     if (depth > 0 || bracket.height() < 24)
         return;
-    const int64_t change =
-        keptBytes(frame.evaluation, region) - frame.evaluation.costs().sum(region).savedBytes;
+    // The checkpoints within one closed module share a bracket, and the first has the label of them all.
+    const std::vector<NodeRange>& regions = frame.evaluation.markers.regions;
+    const auto span = frame.scene().spanOf(region);
+    auto next = std::ranges::find(regions, region);
+    if (next != regions.begin() && frame.scene().spanOf(next[-1]) == span)
+        return;
+    int64_t change = 0;
+    int number = 0;
+    for (NodeId end = 0; next != regions.end() && frame.scene().spanOf(*next) == span; ++next) {
+        if (next->begin < end)
+            continue;
+        end = next->end;
+        change += keptBytes(frame.evaluation, *next) - frame.evaluation.costs().sum(*next).savedBytes;
+        ++number;
+    }
     const QRectF label(0, labelY(frame, bracket) - 14, bracket.left() - 9, 14);
-    drawLabel(painter, label, QObject::tr("checkpoint"), color, uiFont(12, true), Qt::AlignRight);
+    drawLabel(painter, label, number > 1 ? QObject::tr("%1 regions").arg(number) : QObject::tr("checkpoint"),
+              color, uiFont(12, true), Qt::AlignRight);
     drawLabel(painter, label.translated(0, 14), (change > 0 ? "+" : "−") + qt(formatBytes(std::abs(change))),
               theme.mutedInk, uiFont(11), Qt::AlignRight);
 }
