@@ -40,7 +40,7 @@ public:
     }
 };
 
-[[maybe_unused]] const bool isEngineInstalled = []() noexcept {
+[[maybe_unused]] const bool isEngineInstalled = [] {
     autograd::set_default_engine_stub([]() -> autograd::Engine& {
         static auto* const engine = new Engine;
         return *engine;

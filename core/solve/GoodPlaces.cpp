@@ -4,6 +4,7 @@
 #include "core/solve/Repetition.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -125,9 +126,13 @@ private:
     }
 
     void markUnits(const std::vector<CallMember>& units) {
+        std::map<CallId, bool> isList;
         for (const CallMember& unit : units) {
             mark(unit.nodes.begin, Grain::Block);
-            if (!similarBlocks(m_graph, unit.call).empty())
+            const auto [parent, isNew] = isList.try_emplace(m_graph.calls[unit.call].parent);
+            if (isNew)
+                parent->second = !similarBlocks(m_graph, unit.call).empty();
+            if (parent->second)
                 m_places.m_layers.push_back(m_graph.calls[unit.call].nodes);
         }
     }

@@ -8,6 +8,7 @@ namespace {
 
 constexpr int mostBlocks = 384;
 constexpr int mostPieces = 1536;
+constexpr int mostPins = 2048;
 constexpr int usualPieces = 192; // For a model of few blocks.
 constexpr int usualPiecesPerBlock = 12;
 
@@ -54,6 +55,8 @@ bool mayRecompute(const Graph& graph, NodeRange nodes) {
 
 std::vector<Piece> divideIntoPieces(const Graph& graph, const GoodPlaces& places, Grain grain,
                                     const Pins& pins) {
+    if (const int pinned = count(pins.cuts) + count(pins.regions) + count(pins.offloads); pinned > mostPins)
+        throw badInput("a search can keep {} markers, and the plan pins {}. Pin fewer.", mostPins, pinned);
     std::vector<NodeId> blocks = blockStarts(places);
     const int perBlock =
         std::min(std::max(usualPiecesPerBlock, usualPieces / count(blocks)), mostPieces / count(blocks));

@@ -22,7 +22,7 @@ std::vector<int> stageCountsFor(const Plan& plan) {
     if (plan.schedule == Interleaved)
         counts.insert(counts.end(), {3 * devices, 4 * devices});
     // A model may have too few places for the usual number.
-    if (plan.pins.schedule && usual > devices)
+    if (plan.pins.schedule && plan.schedule != Custom && usual > devices)
         counts.push_back(std::max(devices, needed));
     return counts;
 }

@@ -3,10 +3,12 @@
 #include "core/base/Text.h"
 #include "core/base/Units.h"
 #include "core/rewrite/BindSizes.h"
+#include "core/simulate/MemoryLedger.h"
 #include "core/solve/Cancellation.h"
 #include "core/study/PlanChanges.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 #include <span>
 
@@ -138,9 +140,36 @@ private:
         return std::nullopt;
     }
 
-    std::optional<Remedy> moreDevices() {
+    /// Weights, gradients and optimizer state as a multiple of the room for them: on the device where that is
+    /// most, and over all devices. No region changes either.
+    std::pair<double, double> stateShares() const {
+        double most = 0;
+        double state = 0;
+        double room = 0;
+        for (int index = 0; index < count(m_start.estimate.devices); ++index) {
+            const DeviceEstimate& device = m_start.estimate.devices[index];
+            int64_t bytes = device.peak.weightBytes + device.peak.optimizerBytes;
+            for (const ValueId parameter : trainedOn(m_start.program, m_start.estimate, index))
+                bytes += device.costs->table().bytes(parameter);
+            const auto own = static_cast<double>(
+                std::max<int64_t>(device.spec.capacityBytes - device.spec.reserveBytes, 1));
+            most = std::max(most, static_cast<double>(bytes) / own);
+            state += static_cast<double>(bytes);
+            room += own;
+        }
+        return {most, state / room};
+    }
+
+    std::optional<Remedy> moreDevices(double stateShare) {
+        // More CPU workers would only share the same memory.
+        if (cpuWorkers(m_base.devices) > 0 && !m_base.devices.back().memoryBytes)
+            return std::nullopt;
         const int now = count(m_base.devices);
-        for (int devices = now + 1; devices <= 8 * now; devices += std::max(1, devices / 3)) {
+        // With a fifth to spare for activations, the first try usually fits.
+        const int first =
+            std::max(now + 1, static_cast<int>(std::ceil(std::min(1.2 * stateShare * now, 1e6))));
+        const int most = std::min(4 * first, count(m_start.subject->goodPlaces().cuts(Grain::Narrow)) + 1);
+        for (int devices = first; devices <= most; devices += std::max(1, devices / 2)) {
             Plan plan = m_base;
             plan.devices = resized(plan.devices, devices, m_study.machine());
             if (auto found = ifFits([&] { return anew(plan); }))
@@ -162,12 +191,19 @@ private:
         const bool isOneOver =
             std::ranges::count_if(m_start.estimate.devices,
                                   [](const DeviceEstimate& device) { return device.spareBytes() < 0; }) == 1;
-        return firstOf(
-            {[&] { return thriftierSchedule(); },
-             [&] { return faster(fitted(true), isOneOver ? moveOneCut(m_fullest) : std::nullopt); },
-             [&] { return smallerBatch(false); }, [&] { return fitted(false); },
-             [&] { return smallerBatch(true); }, [&] { return ifFits([&] { return anew(m_base); }); },
-             [&] { return moreDevices(); }});
+        const auto [fullestShare, overallShare] = stateShares();
+        std::optional<Remedy> remedy;
+        if (fullestShare < 1)
+            remedy = firstOf(
+                {[&] { return thriftierSchedule(); },
+                 [&] { return faster(fitted(true), isOneOver ? moveOneCut(m_fullest) : std::nullopt); },
+                 [&] { return smallerBatch(false); }, [&] { return fitted(false); },
+                 [&] { return smallerBatch(true); }});
+        else if (isOneOver)
+            remedy = moveOneCut(m_fullest);
+        if (!remedy && overallShare < 1)
+            remedy = ifFits([&] { return anew(m_base); });
+        return remedy ? remedy : moreDevices(overallShare);
     }
 
     Study& m_study;

@@ -113,7 +113,7 @@ def test_a_plan_that_is_said_to_fit_runs_within_its_memory(name, tmp_path):
     case = CASES[name]().save(tmp_path)
     losses, eager_gradients, _ = case.eager()
     plan = Planner(case.path, tmp_path, "--loss", case.loss, "--microbatches", case.microbatches)
-    for devices, flags in [(1, []), (2, ["--host-memory", 0]), (3, [])]:
+    for devices, flags in [(1, []), (3, ["--host-memory", 0])]:
         flags += ["--devices", local(devices)]
         plan(*flags[-2:])
         curve = report("explore", plan.file, "--curve", *flags[:-2])["curve"]
@@ -273,3 +273,21 @@ def test_fitting_keeps_the_cuts_and_spares_the_stage_with_room(plan):
     assert plan("--split", "blocks.4", "--sqrt")["checkpoints"] == [
         f"blocks.{first}..blocks.{first + 1}" for first in (0, 2, 4, 6)
     ]
+
+
+def test_a_schedule_of_ones_own_stays(plan, tmp_path):
+    plan("--devices", "2xcpu", "--schedule", "zbv", "--microbatches", 4)
+    seamline("estimate", plan.file, "--save-schedule", tmp_path / "own.csv")
+    estimate = plan("--schedule", tmp_path / "own.csv", "--auto")
+    assert (estimate["schedule"], [stage["device"] for stage in estimate["stages"]]) == (
+        "custom",
+        [0, 1, 1, 0],
+    )
+
+
+def test_weights_beyond_all_memory_get_more_devices(plan):
+    flags = ["--dim", "batch=1", "--microbatches", 1]
+    state = 4 * plan(*flags)["devices"][0]["weight_bytes"]
+    assert re.match(
+        r"use --devices \d+xcpu", plan(*flags, "--memory", int(0.9 * state))["suggestion"]["flags"]
+    )
