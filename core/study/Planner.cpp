@@ -64,7 +64,7 @@ public:
                     return m_best;
             }
         }
-        if (const bool fits = finishBest(); m_aim == Aim::Fastest || (m_aim == Aim::AnyThatFits && !fits))
+        if (const bool fits = finishBest(); m_aim != Aim::CutsOnly && (m_aim != Aim::AnyThatFits || !fits))
             exhaust(contenders);
         return m_best;
     }
@@ -219,7 +219,8 @@ private:
     }
 
     void exhaust(std::vector<Contender>& contenders) {
-        const bool isTiny = count(m_workshop.graph().nodes) <= mostPiecesExhausted;
+        const bool isTiny =
+            m_aim != Aim::WholeBlocks && count(m_workshop.graph().nodes) <= mostPiecesExhausted;
         const Grain grain = isTiny ? Grain::Node : Grain::Block;
         const std::vector<Piece>& pieces = m_workshop.pieces(grain);
         if (count(pieces) > mostPiecesExhausted || m_plan.isInference)

@@ -1,5 +1,7 @@
 #include "Suites.h"
 #include "TinyGraphs.h"
+#include "core/solve/CutSearch.h"
+#include "core/solve/Proof.h"
 #include "core/study/DeviceOrders.h"
 #include "core/study/Limits.h"
 
@@ -155,10 +157,27 @@ void tryAll(Study& study, const Plan& plan, int stages, bool nests, std::vector<
     }
 }
 
+Plan byAutoPlan(Study& study, const Plan& plan) {
+    return Planner(study, {.hostBytes = 0}).fastest(plan).plan;
+}
+
+Plan byFittingBlocks(Study& study, const Plan& plan) {
+    return Planner(study, {.hostBytes = 0}).fitted(plan, true).plan;
+}
+
+/// Without the trial of every plan that a short chain otherwise gets.
+Plan byDynamicProgram(Study& study, const Plan& plan) {
+    const Subject& subject = *study.subjectFor(plan);
+    Workshop workshop(subject.graph(), subject.goodPlaces(), {});
+    const auto rhythm = std::make_shared<const Rhythm>(makeTimetable(passOrder(study.shapeOf(plan, 1))));
+    Drafter drafter(workshop, {rhythm, study.devicesFor(plan), {0}}, {});
+    return study.withMarkers(plan, finishDraft(drafter, balanceLoads(drafter), 60'000'000).markers);
+}
+
 /// For capacities from the least that fits to what the fastest needs, the search must be within `factor` of
 /// the best outcome that fits.
 void compare(Study& study, Plan plan, const std::vector<Outcome>& outcomes, double factor,
-             const QString& name, bool wholeBlocks = false) {
+             const QString& name, Plan (*search)(Study&, const Plan&) = byAutoPlan) {
     const int64_t least = std::ranges::min(outcomes, {}, &Outcome::peakBytes).peakBytes;
     const int64_t most = std::ranges::min(outcomes, {}, &Outcome::seconds).peakBytes;
     for (const int eighths : {0, 1, 2, 4, 6, 8}) {
@@ -170,9 +189,7 @@ void compare(Study& study, Plan plan, const std::vector<Outcome>& outcomes, doub
             device.memoryBytes = capacity;
             device.reserveBytes = 0;
         }
-        Planner planner(study, {.hostBytes = 0});
-        const Plan found = (wholeBlocks ? planner.fitted(plan, true) : planner.fastest(plan)).plan;
-        const Estimate estimate = study.evaluate(found).estimate;
+        const Estimate estimate = study.evaluate(search(study, plan)).estimate;
         if (!estimate.fits() || estimate.stepSeconds > best * factor)
             QTest::qFail(qPrintable(QStringLiteral("%1 at %2/8: %3 bytes over, %4 times the best")
                                         .arg(name)
@@ -217,9 +234,8 @@ private slots:
         }
     }
 
-    // On whole blocks the dynamic program works alone.
     void checkpointsOfBlocksEqualBruteForce() {
-        for (unsigned seed = 0; seed < 6; ++seed) {
+        for (unsigned seed = 0; seed < 16; ++seed) {
             Study study = blockStudy(seed);
             Plan plan = study.defaultPlan();
             plan.schedule = seed % 2 == 0 ? Schedule::GPipe : Schedule::OneForwardOneBackward;
@@ -233,7 +249,11 @@ private slots:
                     study.evaluate(study.withMarkers(plan, {.regions = regions})).estimate;
                 outcomes.push_back({estimate.devices[0].peak.total(), estimate.stepSeconds});
             }
-            compare(study, plan, outcomes, 1 + 1e-9, QStringLiteral("seed %1").arg(seed), true);
+            compare(study, plan, outcomes, 1 + 1e-9, QStringLiteral("seed %1").arg(seed), byFittingBlocks);
+            // The chain's figures have all gradients there. GPipe can peak while they are still coming.
+            if (plan.schedule != Schedule::GPipe)
+                compare(study, plan, outcomes, 1 + 1e-9, QStringLiteral("alone, seed %1").arg(seed),
+                        byDynamicProgram);
         }
     }
 
