@@ -2,6 +2,7 @@
 
 #include "core/simulate/Clock.h"
 #include "core/simulate/MemoryLedger.h"
+#include "core/simulate/RecentProfiles.h"
 
 #include <algorithm>
 
@@ -62,7 +63,8 @@ const MessageSizes& Estimate::message(const Action& action) const {
 Estimate simulate(const Graph& graph, const Program& program, std::vector<DeviceEstimate> devices) {
     Estimate estimate{.devices = std::move(devices)};
     for (const Stage& stage : program.stages)
-        estimate.stages.push_back(profileStage(graph, *estimate.devices[stage.device].costs, stage));
+        estimate.stages.push_back(
+            recentProfile(graph, estimate.devices[stage.device].costs, stage, count(estimate.stages)));
     playStep(program, estimate);
     for (int device = 0; device < count(program.devices); ++device)
         findPeak(program, estimate, device);

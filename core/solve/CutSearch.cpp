@@ -264,8 +264,13 @@ Draft balanceLoads(Drafter& drafter, const std::vector<NodeId>& near) {
             hasMoved = rebalance(drafter, stops, round, reach, usualSeconds, layout) || hasMoved;
         if (!hasMoved)
             break;
-        if (Draft draft = drafter.draft(stops.boundsOf(layout), &best); draft.score < best.score)
+        Draft draft = drafter.draft(stops.boundsOf(layout), &best);
+        const bool hasSettled =
+            sweep > 0 && best.score.fits() && draft.score.seconds > 0.997 * best.score.seconds;
+        if (draft.score < best.score)
             best = std::move(draft);
+        if (hasSettled)
+            break;
     }
     return best;
 }

@@ -53,7 +53,7 @@ void DeviceFitter::prepare(const std::vector<int>& bounds, DeviceFit& fit) {
     fit.updateSeconds = all.updateSeconds;
 }
 
-int64_t DeviceFitter::bytesOf(int slot, const Way& way, const Rhythm::Moment& moment) const {
+inline int64_t DeviceFitter::bytesOf(int slot, const Way& way, const Rhythm::Moment& moment) const {
     return moment.held[slot].forwards * way.retainedBytes +
            (moment.current == slot ? std::max(way.peakBytes(), m_slots[slot].leastPeakBytes) : 0);
 }
@@ -71,10 +71,18 @@ int64_t DeviceFitter::peakOf(const std::vector<const Way*>& ways) const {
 
 const Way* DeviceFitter::smallest(int slot) const {
     const int64_t others = std::max(m_device.mostInFlight[slot] - 1, 0);
-    return &*std::ranges::min_element(*m_slots[slot].ways, {}, [&](const Way& way) {
-        return std::pair(std::max(hostBytesOf(slot, way) - m_hostBytes / count(m_slots), int64_t{0}),
-                         others * way.retainedBytes + way.peakBytes());
-    });
+    const int64_t hostShareBytes = m_hostBytes / count(m_slots);
+    const Way* smallest = nullptr;
+    std::pair<int64_t, int64_t> least;
+    for (const Way& way : *m_slots[slot].ways) {
+        const std::pair size(std::max(hostBytesOf(slot, way) - hostShareBytes, int64_t{0}),
+                             others * way.retainedBytes + way.peakBytes());
+        if (!smallest || size < least) {
+            smallest = &way;
+            least = size;
+        }
+    }
+    return smallest;
 }
 
 void DeviceFitter::improve(int first, int second, int64_t limitBytes, std::vector<const Way*>& ways) {
@@ -93,35 +101,35 @@ void DeviceFitter::improve(int first, int second, int64_t limitBytes, std::vecto
 
     const bool isPair = first != second;
     double best = (isPair ? ways[first]->cost : 0) + ways[second]->cost;
-    const auto take = [&](const Way& way, int sign) {
-        bool fits = true;
-        for (int moment = 0; isPair && moment < count(moments); ++moment)
-            fits = (m_roomBytes[moment] -= sign * bytesOf(first, way, moments[moment])) >= 0 && fits;
-        return fits;
-    };
-    int tight = 0; // The moment that last refused a way is likely to refuse the next.
-    const auto fits = [&](const Way& way) {
+    int tight = 0; // The moment that last refused two ways is likely to refuse the next.
+    const auto fit = [&](const Way& one, const Way& other) {
         for (int tried = 0; tried < count(moments);
              ++tried, tight = tight + 1 < count(moments) ? tight + 1 : 0)
-            if (bytesOf(second, way, moments[tight]) > m_roomBytes[tight])
+            if ((isPair ? bytesOf(first, one, moments[tight]) : 0) + bytesOf(second, other, moments[tight]) >
+                m_roomBytes[tight])
                 return false;
         return true;
     };
+    // Where not even this fits, no way does.
+    Way bound{.retainedBytes = ways[second]->retainedBytes, .forwardPeakBytes = ways[second]->peakBytes()};
+    for (const Way& way : *m_slots[second].ways) {
+        bound.retainedBytes = std::min(bound.retainedBytes, way.retainedBytes);
+        bound.forwardPeakBytes = std::min(bound.forwardPeakBytes, way.peakBytes());
+    }
     for (const Way& one : isPair ? *m_slots[first].ways : nothing) {
         if (one.cost >= best)
             break;
-        if (take(one, 1)) {
-            for (const Way& other : *m_slots[second].ways) {
-                if (one.cost + other.cost >= best)
-                    break;
-                if (fits(other) && hostBytesOf(first, one) + hostBytesOf(second, other) <= hostRoomBytes) {
-                    best = one.cost + other.cost;
-                    ways[first] = &one;
-                    ways[second] = &other;
-                }
+        if (!fit(one, bound))
+            continue;
+        for (const Way& other : *m_slots[second].ways) {
+            if (one.cost + other.cost >= best)
+                break;
+            if (fit(one, other) && hostBytesOf(first, one) + hostBytesOf(second, other) <= hostRoomBytes) {
+                best = one.cost + other.cost;
+                ways[first] = &one;
+                ways[second] = &other;
             }
         }
-        take(one, -1);
     }
 }
 

@@ -21,6 +21,7 @@ using Means = Recomputation::Means;
 constexpr double nearTie = 1.005;
 constexpr int smallGraph = 24; // Up to so many nodes, every position is tried.
 constexpr int mostPassesToShorten = 2048;
+constexpr int longPipeline = 8000; // In passes.
 constexpr int triesPerStage = 24;
 // In the units of simulationEffort(), for each size of micro-batch.
 constexpr int64_t effortPerDraft = 60'000'000;
@@ -156,6 +157,12 @@ private:
             const int64_t hopeBytes = contender.pipeline.devices.front().spec.capacityBytes / 4;
             const bool isClose = score.missingBytes - hopeBytes <= m_bestDraft.missingBytes / 4 * 5 &&
                                  (!m_bestDraft.fits() || score.seconds <= 1.25 * m_bestDraft.seconds);
+            // A long pipeline is drafted on the parts of blocks only once: with offloads, if it needs them.
+            const bool waitsForOffloads = style.grain != Grain::Block &&
+                                          style.means != styles().back().means && !contender.hasRoom &&
+                                          contender.pipeline.rhythm->passes() > longPipeline;
+            if (waitsForOffloads)
+                continue;
             if (score == Score())
                 fresh.push_back(&contender);
             else if ((isClose || isSmall()) && !(style.means == Means::Offloads && contender.hasRoom))
@@ -168,9 +175,9 @@ private:
         // The best that fits is among them, whatever the others promise.
         std::ranges::stable_partition(
             best, [&](const Contender* contender) { return contender->score == m_bestDraft; });
-        best.resize(std::min<size_t>(best.size(), isSmall()                        ? best.size()
-                                                  : style.means == Means::Offloads ? 3
-                                                                                   : 5));
+        const bool isLong = !best.empty() && best.front()->pipeline.rhythm->passes() > longPipeline;
+        if (!isSmall())
+            best.resize(std::min(count(best), isLong ? 2 : style.means == Means::Offloads ? 3 : 5));
         best.insert(best.end(), fresh.begin(), fresh.end());
         return best;
     }
