@@ -14,6 +14,21 @@ void makeSet(std::vector<ValueId>& values) {
     values.erase(std::ranges::unique(values).begin(), values.end());
 }
 
+/// Lowering mostly waits for memory, so its walks ask for the nodes ahead of them.
+void prefetchAhead(const Graph& graph, NodeId id) {
+    const auto ahead = [&](int distance) -> const Node& {
+        return graph.nodes[std::min(id + distance, count(graph.nodes) - 1)];
+    };
+    __builtin_prefetch(&ahead(12).inputs);
+    __builtin_prefetch(&ahead(12).outputs);
+    __builtin_prefetch(ahead(6).inputs.data());
+    __builtin_prefetch(ahead(6).outputs.data());
+    for (const ValueId input : ahead(3).inputs) {
+        __builtin_prefetch(&graph.values[input].role);
+        __builtin_prefetch(&graph.values[input].storage);
+    }
+}
+
 /// Builds the blocks from first to last.
 class BlockBuilder {
 public:
@@ -69,6 +84,7 @@ private:
     Block plain(NodeRange range, std::vector<ValueId>& state) {
         Block block{.nodes = range};
         for (NodeId id = range.begin; id < range.end; ++id) {
+            prefetchAhead(m_graph, id);
             m_blockEnd[id] = range.end;
             for (const ValueId input : m_graph.nodes[id].inputs)
                 provide(input, block, state, false);
@@ -147,6 +163,7 @@ private:
 
     void findOutputs(Block& block) const {
         for (const Step& step : block.steps) {
+            prefetchAhead(m_graph, step.node);
             if (step.isReplay)
                 continue;
             for (const ValueId output : m_graph.nodes[step.node].outputs)
