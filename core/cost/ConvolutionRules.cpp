@@ -116,11 +116,12 @@ private:
     }
 
     /// oneDNN has other kernels for a processor with bfloat16 instructions. Their figures are fitted too.
-    bool isNativeBfloat16() const { return m_input.dtype == DType::BFloat16 && c.backend.hasBfloat16; }
+    bool isNativeBfloat16() const { return isBfloat16() && c.backend.hasBfloat16; }
+    bool isBfloat16() const { return m_input.dtype == DType::BFloat16; }
     int64_t sampleBytes(const TensorType& type) const { return type.bytes() / batch(); }
 
     bool hasBlockedWeightKernel(bool isDepthwise, bool isImage) const {
-        if (isImage && isNativeBfloat16())
+        if (isImage && isBfloat16())
             return m_weight.size(0) % 16 == 0 && m_weight.size(-1) <= 16;
         const bool isVolume = m_weight.rank() == 5;
         if (isDepthwise)
@@ -187,7 +188,7 @@ private:
                 ? std::max(m_output.bytes() + wide + dx + buffers, 3 * dx)
                 : std::max(isBlocked ? y + wide + x + sums(m_input, 2 * x) : columns + dx,
                            isDepthwise && isNativeBfloat16() && exceedsOne("stride") ? 3 * dx : x + dx);
-        const int64_t imageCopies = isNativeBfloat16() ? c.backend.threads * sampleBytes(m_input) * 7 / 5 : 0;
+        const int64_t imageCopies = isBfloat16() ? c.backend.threads * sampleBytes(m_input) * 7 / 5 : 0;
         const int64_t copies = hasBlockedWeightKernel(isDepthwise, isImage)
                                    ? y + (isImage ? imageCopies : x) + gathered + c.widenedBytes(m_weight)
                                    : unfoldedWeightBytes();
@@ -202,15 +203,21 @@ private:
     void oneDnnChannelsLast() {
         const int64_t w = m_weight.bytes();
         const int64_t relaid = suggestsChannelsLast(m_weight) || m_weight.size(1) == 1 || m_taps == 1 ? 0 : w;
-        c.addTemporary(c.cost.forward, relaid + w);
+        // Without bfloat16 instructions, each thread sums one sample of a 1 x 1 kernel in float32.
+        const auto sums = [&](const TensorType& type) {
+            const bool isProduct = m_taps == 1 && m_groups == 1 && !isNativeBfloat16();
+            return isProduct ? c.backend.threads * c.accumulatorBytes(type.elements() / batch()) : 0;
+        };
+        c.addTemporary(c.cost.forward, relaid + w + sums(m_output));
         const bool isWideDepthwise = m_groups > 1 && m_weight.size(1) == 1 && m_weight.size(-1) > 3;
         int64_t forWeights = isWideDepthwise ? 256 * w : 2 * w;
-        if (isNativeBfloat16() && isWideDepthwise)
+        if (isBfloat16() && isWideDepthwise)
             forWeights = 780 * w + 33 * sampleBytes(m_output);
         else if (isNativeBfloat16() && m_groups == 1 && c.gradientBytes("weight") > 0)
             forWeights += c.backend.threads *
                           std::min<int64_t>(sampleBytes(m_input) + sampleBytes(m_output), 1'000'000);
-        c.addTemporary(c.cost.backward, relaid + forWeights);
+        c.addTemporary(c.cost.backward,
+                       relaid + std::max(forWeights, c.gradientBytes("input") > 0 ? sums(m_input) : 0));
     }
 
     RuleContext& c;
