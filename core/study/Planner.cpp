@@ -349,9 +349,9 @@ Found Planner::searchPinned(const Plan& plan, const PlanPins& pins, Aim aim) {
     Plan pinned = plan;
     pinned.pins = pins;
     pinned.pins.schedule = pinned.pins.batch = pinned.pins.deviceOrder = true;
-    const std::optional<int> stages = std::exchange(m_options.stages, count(plan.cuts) + 1);
-    Found found = search(pinned, aim);
-    m_options.stages = stages;
+    Planner fixed = *this;
+    fixed.m_options.stages = count(plan.cuts) + 1;
+    Found found = fixed.search(pinned, aim);
     found.plan.pins = plan.pins;
     return found;
 }
