@@ -19,6 +19,15 @@ at::Tensor exactCopy(const at::Tensor& tensor) {
     return copy;
 }
 
+/// Whether this node or a later one saves the storage for its backward pass.
+bool isSavedFrom(const Graph& graph, const CostTable& costs, NodeId first, StorageId storage) {
+    for (NodeId id = first; id < count(graph.nodes); ++id)
+        for (const ValueId value : costs.node(id).savedValues)
+            if (graph.values[value].storage == storage)
+                return true;
+    return false;
+}
+
 /// A sum, an update or a feed.
 class ValueTrial : public Trial {
 public:
@@ -61,7 +70,7 @@ class NodeTrial : public Trial {
 public:
     NodeTrial(NodeId id, Setting& setting)
         : m_id(id), m_setting(setting), m_graph(setting.evaluation.graph()), m_node(m_graph.nodes[id]),
-          m_cost(setting.costs.node(id)) {
+          m_cost(setting.costs.node(id)), m_lasting(m_cost.savedValues) {
         const auto isKnown = [&](ValueId value) { return m_graph.type(value).isKnown(); };
         if (!std::ranges::all_of(m_node.inputs, isKnown) || !std::ranges::all_of(m_node.outputs, isKnown))
             throw failure("its sizes depend on the data.");
@@ -70,6 +79,8 @@ public:
         for (const ValueId input : m_node.inputs)
             m_inputs.push_back(sampleInput(m_graph, m_node, input, location));
         for (const ValueId output : m_node.outputs) {
+            if (!m_node.isView && isSavedFrom(m_graph, setting.costs, id, m_graph.values[output].storage))
+                m_lasting.push_back(output);
             const TensorType& type = m_graph.type(output);
             const bool gets = m_node.runsBackward && isDifferentiable(type.dtype) &&
                               (m_node.outputs.size() == 1 || m_graph.values[output].lastUse != none);
@@ -106,7 +117,7 @@ public:
         for (size_t i = 0; i < m_gradients.size(); ++i)
             if (m_gradients[i].defined() && frame[m_node.outputs[i]].defined())
                 m_block.addOutput(frame[m_node.outputs[i]], m_node.outputs[i]);
-        for (const ValueId value : m_cost.savedValues)
+        for (const ValueId value : m_lasting)
             m_held.push_back(frame[value].defined() ? frame[value].detach() : at::Tensor());
         // In a step, each output is also freed once.
         const auto start = std::chrono::steady_clock::now();
@@ -150,6 +161,9 @@ private:
     const Graph& m_graph;
     const Node& m_node;
     const NodeCost& m_cost;
+    /// What a step keeps until the backward pass. An output that was freed at once would hand the next one
+    /// memory that is still in the caches.
+    std::vector<ValueId> m_lasting;
     Tensors m_inputs;
     Tensors m_gradients;
     Gradients m_flowing;

@@ -10,8 +10,9 @@ namespace seamline {
 namespace {
 
 constexpr int leastRounds = 3;
-constexpr int mostRounds = 100;
-constexpr std::chrono::milliseconds enoughTime(2000);
+constexpr int mostRounds = 200;
+constexpr std::chrono::milliseconds enoughTime(2500);
+constexpr int stretches = 5;
 constexpr std::array timeFields = {&MeasuredWork::forwardSeconds, &MeasuredWork::backwardSeconds};
 
 using Round = std::vector<MeasuredWork>;
@@ -23,8 +24,22 @@ double totalSeconds(const Round& round) {
     return total;
 }
 
+/// A round's mean time in the median stretch of rounds. Like a run's median step, that leaves out a slow
+/// spell of the machine.
+double typicalSeconds(std::span<const Round> rounds) {
+    const int parts = std::min(stretches, count(rounds));
+    std::vector<double> means;
+    for (int part = 0; part < parts; ++part) {
+        const auto first = rounds.begin() + count(rounds) * part / parts;
+        const auto end = rounds.begin() + count(rounds) * (part + 1) / parts;
+        means.push_back(std::transform_reduce(first, end, 0.0, std::plus(), totalSeconds) /
+                        static_cast<double>(end - first));
+    }
+    return median(std::move(means));
+}
+
 /// Each piece's median. Those leave out the delays that hit some piece in every round, as in every step, so
-/// they are scaled to add up to the mean round.
+/// they are scaled to add up to a typical round.
 Round typicalRound(const std::vector<Round>& rounds) {
     Round typical = rounds.back();
     for (size_t piece = 0; piece < typical.size(); ++piece) {
@@ -36,9 +51,7 @@ Round typicalRound(const std::vector<Round>& rounds) {
             typical[piece].*field = median(std::move(samples));
         }
     }
-    const double total = std::transform_reduce(rounds.begin(), rounds.end(), 0.0, std::plus(), totalSeconds);
-
-    const double scale = total / count(rounds) / std::max(totalSeconds(typical), 1e-12);
+    const double scale = typicalSeconds(rounds) / std::max(totalSeconds(typical), 1e-12);
     for (MeasuredWork& work : typical)
         for (const auto field : timeFields)
             work.*field *= scale;
