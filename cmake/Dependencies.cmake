@@ -39,7 +39,7 @@ if(SEAMLINE_CUDA)
 endif()
 
 if(SEAMLINE_GUI)
-    find_package(Qt6 6.8 REQUIRED COMPONENTS Widgets Concurrent Test)
+    find_package(Qt6 6.8 REQUIRED COMPONENTS Widgets Concurrent Svg Test)
     seamline_import(Graphviz HEADER graphviz/gvc.h LIBRARIES gvplugin_dot_layout gvc cgraph)
 endif()
 

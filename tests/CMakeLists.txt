@@ -14,12 +14,19 @@ function(seamline_test name)
 endfunction()
 
 seamline_test(core USES core_study)
-seamline_test(ui USES ui)
+seamline_library(tests/driver USES ui Qt6::Test)
+seamline_test(ui USES tests_driver)
 
-# `./dev bench estimate` runs it.
-add_executable(bench-estimate bench/estimate.cpp)
-target_link_libraries(bench-estimate PRIVATE core_study)
-add_dependencies(test-programs bench-estimate)
+function(seamline_helper name source library)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE ${library})
+    add_dependencies(test-programs ${name})
+endfunction()
+
+# `./dev bench` and `./dev pictures` run these.
+seamline_helper(bench-estimate bench/estimate.cpp core_study)
+seamline_helper(bench-window bench/window.cpp tests_driver)
+seamline_helper(draw-pictures ${PROJECT_SOURCE_DIR}/tools/pictures.cpp tests_driver)
 
 # In two halves, for two cores.
 set(tracing "test_sources or test_samples or test_package")

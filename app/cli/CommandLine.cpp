@@ -1,6 +1,5 @@
 #include "app/cli/CommandLine.h"
 
-#include "app/cli/Commands.h"
 #include "core/base/Text.h"
 
 #include <CLI/CLI.hpp>
@@ -24,9 +23,13 @@ void addRepeated(CLI::App& command, const std::string& flag, std::vector<std::st
 
 void addModel(CLI::App& command, ModelOptions& options) {
     const bool traces = command.get_name() == "trace";
+    const bool takesPlans = command.get_name() == "render";
     command
         .add_option(traces ? "SOURCE" : "MODEL", options.reference,
-                    std::string(traces ? "" : "A .pt2 file, ") + sourceHelp)
+                    std::string(traces       ? ""
+                                : takesPlans ? "A plan, a .pt2 file, "
+                                             : "A .pt2 file, ") +
+                        sourceHelp)
         ->required();
     addRepeated(command, "--input", options.inputs, "NAME=DTYPE[2,128]", "An input to trace the model on");
     addRepeated(command, "--set", options.settings, "KEY=VALUE",
@@ -50,10 +53,13 @@ void addReport(CLI::App& command, ReportOptions& options) {
     command.add_flag("--json", options.json, "Print the estimate as one JSON object");
 }
 
+void addTrust(CLI::App& command, bool& isTrusted) {
+    command.add_flag("--trust", isTrusted, "Run the Python that the plan names, if its model must be traced");
+}
+
 void addPlanFile(CLI::App& command, PlanFileOptions& options) {
     command.add_option("PLAN", options.file, "A plan file")->required();
-    command.add_flag("--trust", options.isTrusted,
-                     "Run the Python that the plan names, if its model must be traced");
+    addTrust(command, options.isTrusted);
     command.add_option("--python", options.python, pythonHelp);
 }
 
@@ -71,6 +77,8 @@ void addInspect(CLI::App& app, InspectOptions& options) {
     addRepeated(command, "--dim", options.dims, "NAME=N", "Set a dynamic size");
     command.add_option("--devices", options.devices, "Count for this kind of device");
     command.add_flag("--nodes", options.listsNodes, "List every node instead of the main modules");
+    command.add_option("--find", options.query,
+                       "List what matches TEXT, name:TEXT, op:TEXT, shape:TEXT or /REGEX/");
     command.add_flag("--places", options.listsPlaces,
                      "List the good places to cut, with the bytes that cross");
     command.add_flag("--json", options.json, "Print one JSON object");
@@ -140,6 +148,8 @@ void addEstimate(CLI::App& app, EstimateOptions& options) {
     command.add_option("--save-schedule", options.scheduleFile,
                        "Write the order of passes as a CSV file, to edit");
     command.add_option("--save-suggestion", options.suggestedFile, "Write the plan with the suggested edit");
+    command.add_option("--save-table", options.tableFile,
+                       "Write every node's stage, costs and times as a CSV file");
     addMeasurements(command, options.plan.measurements);
     addReport(command, options.report);
     command.callback([&] { estimateCommand(options); });
@@ -149,6 +159,8 @@ void addExplore(CLI::App& app, ExploreOptions& options) {
     CLI::App& command = *app.add_subcommand("explore", "Find what other memory, devices or batch would give");
     addPlanFile(command, options.plan);
     command.add_flag("--curve", options.curve, "The shortest step against the memory of each device");
+    addRepeated(command, "--sweep", options.sweeps, "NAME[=N,N]",
+                "The plan at other values of batch, seq or microbatches");
     command.add_flag("--fewest-devices", options.fewestDevices, "The fewest devices that fit");
     command.add_flag("--largest-batch", options.largestBatch, "The largest micro-batch that fits");
     command.add_option("-o,--output", options.output, "Write the plan for one of the last two");
@@ -156,6 +168,40 @@ void addExplore(CLI::App& app, ExploreOptions& options) {
     addMeasurements(command, options.plan.measurements);
     command.add_flag("--json", options.json, "Print one JSON object");
     command.callback([&] { exploreCommand(options); });
+}
+
+void addCompare(CLI::App& app, CompareOptions& options) {
+    CLI::App& command = *app.add_subcommand("compare", "Set the estimates of plans side by side");
+    command.add_option("PLAN", options.files, "Plan files")->required();
+    addTrust(command, options.plan.isTrusted);
+    command.add_option("--python", options.plan.python, pythonHelp);
+    addMeasurements(command, options.plan.measurements);
+    command.add_flag("--json", options.json, "Print one JSON object");
+    command.callback([&] { compareCommand(options); });
+}
+
+void addUpdate(CLI::App& app, UpdateOptions& options) {
+    CLI::App& command = *app.add_subcommand("update", "Carry a plan over to its model, which has changed");
+    addPlanFile(command, options.plan);
+    command.add_option("-o,--output", options.output, "The plan file to write")->required();
+    command.add_flag("--json", options.json, "Print one JSON object");
+    command.callback([&] { updateCommand(options); });
+}
+
+void addRender(CLI::App& app, RenderOptions& options, const std::function<void()>& render) {
+    CLI::App& command = *app.add_subcommand("render", "Draw a model or a plan, with no display");
+    addModel(command, options.model);
+    command.add_option("-o,--output", options.output, "The .svg, .png or .pdf file to write")->required();
+    command.add_option("--picture", options.picture, "graph (default), schedule or memory");
+    addRepeated(command, "--expand", options.expanded, "PLACE", "Open a module, each of layers.*, or all");
+    command.add_option("--color-by", options.colorBy, "stage (default), flops, time, saved or parameters");
+    command.add_option("--theme", options.theme, "light (default) or dark");
+    command.add_option("--scale", options.scale, "Pixels for each point of a PNG (default 1)")
+        ->check(CLI::Range(0.1, 8.0).description(""));
+    addRepeated(command, "--dim", options.dims, "NAME=N", "Set a dynamic size of a model");
+    addTrust(command, options.isTrusted);
+    addMeasurements(command, options.measurements);
+    command.callback(render);
 }
 
 void addMeasure(CLI::App& app, MeasureOptions& options) {
@@ -243,7 +289,7 @@ bool asksForWindow(CLI::App& app, const std::vector<std::string>& words) {
 
 } // namespace
 
-int runCommandLine(int argc, char** argv) {
+int runCommandLine(int argc, char** argv, const Renderer& renderer) {
     try {
         CLI::App app("Fit a PyTorch model on your GPUs. `seamline [MODEL | PLAN]` opens the window.",
                      "seamline");
@@ -254,6 +300,9 @@ int runCommandLine(int argc, char** argv) {
         PlanOptions plan;
         EstimateOptions estimate;
         ExploreOptions explore;
+        CompareOptions compare;
+        UpdateOptions update;
+        RenderOptions render;
         RunOptions run;
         MeasureOptions measure;
         DevicesOptions devices;
@@ -262,8 +311,11 @@ int runCommandLine(int argc, char** argv) {
         addPlan(app, plan);
         addEstimate(app, estimate);
         addExplore(app, explore);
+        addCompare(app, compare);
+        addUpdate(app, update);
         addMeasure(app, measure);
         addRun(app, run);
+        addRender(app, render, [&] { renderer ? renderCommand(render, renderer) : becomeRenderer(argv); });
         addDevices(app, devices);
 
         const std::vector<std::string> words(argv + 1, argv + argc);

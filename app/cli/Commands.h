@@ -19,6 +19,7 @@ struct InspectOptions {
     ModelOptions model;
     std::vector<std::string> dims;
     std::string devices;
+    std::optional<std::string> query;
     bool listsNodes = false;
     bool listsPlaces = false;
     bool json = false;
@@ -64,6 +65,7 @@ struct EstimateOptions {
     PlanFileOptions plan;
     std::string scheduleFile;
     std::string suggestedFile;
+    std::string tableFile;
     ReportOptions report;
 };
 void estimateCommand(const EstimateOptions& options);
@@ -72,12 +74,43 @@ struct ExploreOptions {
     PlanFileOptions plan;
     std::string output;
     std::string hostMemory;
+    std::vector<std::string> sweeps;
     bool curve = false;
     bool fewestDevices = false;
     bool largestBatch = false;
     bool json = false;
 };
 void exploreCommand(const ExploreOptions& options);
+
+struct CompareOptions {
+    std::vector<std::string> files;
+    PlanFileOptions plan; ///< For each of them.
+    bool json = false;
+};
+void compareCommand(const CompareOptions& options);
+
+struct UpdateOptions {
+    PlanFileOptions plan;
+    std::string output;
+    bool json = false;
+};
+void updateCommand(const UpdateOptions& options);
+
+struct RenderOptions {
+    ModelOptions model; ///< Or a plan.
+    std::string output;
+    std::string picture = "graph";
+    std::string colorBy = "stage";
+    std::string theme = "light";
+    std::vector<std::string> expanded;
+    std::vector<std::string> dims;
+    double scale = 1;
+    bool isTrusted = false;
+    MeasurementOptions measurements;
+};
+/// Draws and writes a picture. That takes Qt, so only the program that has the window has one.
+using Renderer = std::function<void(const Evaluation&, const RenderOptions&)>;
+void renderCommand(const RenderOptions& options, const Renderer& renderer);
 
 struct MeasureOptions {
     PlanFileOptions plan;
@@ -104,5 +137,7 @@ void devicesCommand(const DevicesOptions& options);
 
 /// Replaces this process with the window. A file that cannot be opened is reported here, with exit 2.
 [[noreturn]] void becomeWindow(const std::string& reference);
+/// Replaces this process with the program that can draw, which gets the same arguments.
+[[noreturn]] void becomeRenderer(char** argv);
 
 } // namespace seamline

@@ -2,6 +2,7 @@
 
 #include "core/base/Text.h"
 #include "core/base/Units.h"
+#include "core/rewrite/BindSizes.h"
 #include "core/simulate/MemoryReport.h"
 
 #include <nlohmann/json.hpp>
@@ -200,6 +201,24 @@ void printEstimate(const Evaluation& evaluation, const ReportOptions& options,
         fmt::print("{}, {}: {}.\n",
                    evaluation.estimate.fits() ? "The stages are uneven. To be faster" : "To fit",
                    remedy->flags, remedy->effect(evaluation.estimate));
+}
+
+Json briefJson(const Evaluation& evaluation) {
+    const Plan& plan = evaluation.plan;
+    int64_t peakBytes = 0;
+    for (const DeviceEstimate& device : evaluation.estimate.devices)
+        peakBytes = std::max(peakBytes, device.peak.total());
+    return {{"devices", plan.devices.size()},
+            {"batch", samplesPerMicrobatch(evaluation.graph())},
+            {"microbatches", evaluation.program.microbatches},
+            {"step_seconds", evaluation.estimate.stepSeconds},
+            {"samples_per_second", evaluation.samplesPerSecond()},
+            {"peak_bytes", peakBytes},
+            {"fits", evaluation.estimate.fits()},
+            {"schedule", choiceName(plan.schedule)},
+            {"cuts", plan.cuts},
+            {"checkpoints", plan.checkpoints},
+            {"offloads", plan.offloads}};
 }
 
 } // namespace seamline

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/cli/Output.h"
+#include "core/base/JsonReader.h"
 #include "core/study/Remedy.h"
 
 namespace seamline {
@@ -17,5 +18,8 @@ void printEstimate(const Evaluation& evaluation, const ReportOptions& options,
 
 /// What that prints with `json`, followed by the keys of `more`.
 Json estimateJson(const Evaluation& evaluation, const ReportOptions& options, const Json& more);
+
+/// The main figures and markers, for lists of plans.
+Json briefJson(const Evaluation& evaluation);
 
 } // namespace seamline

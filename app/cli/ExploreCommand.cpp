@@ -5,28 +5,12 @@
 #include "core/plan/PlanFile.h"
 #include "core/rewrite/BindSizes.h"
 #include "core/study/Limits.h"
+#include "core/study/Sweeps.h"
 
 #include <nlohmann/json.hpp>
 
 namespace seamline {
 namespace {
-
-Json toJson(const Evaluation& evaluation) {
-    const Plan& plan = evaluation.plan;
-    int64_t peakBytes = 0;
-    for (const DeviceEstimate& device : evaluation.estimate.devices)
-        peakBytes = std::max(peakBytes, device.peak.total());
-    return {{"devices", plan.devices.size()},
-            {"batch", samplesPerMicrobatch(evaluation.graph())},
-            {"microbatches", evaluation.program.microbatches},
-            {"step_seconds", evaluation.estimate.stepSeconds},
-            {"samples_per_second", evaluation.samplesPerSecond()},
-            {"peak_bytes", peakBytes},
-            {"schedule", choiceName(plan.schedule)},
-            {"cuts", plan.cuts},
-            {"checkpoints", plan.checkpoints},
-            {"offloads", plan.offloads}};
-}
 
 void printCurve(const std::vector<CurvePoint>& curve) {
     Table table({"Schedule", "Memory", "Step", "Checkpoints", "Offloads"}, 1);
@@ -37,12 +21,42 @@ void printCurve(const std::vector<CurvePoint>& curve) {
     table.print();
 }
 
+/// `flag` is "batch" or "batch=1,2,4".
+void addSweep(OpenPlan& open, const std::string& flag, bool asJson, Json& json) {
+    const size_t equals = flag.find('=');
+    const std::string name = lowercase(trimmed(flag.substr(0, equals)));
+    std::vector<int64_t> values;
+    if (equals != std::string::npos) {
+        for (const std::string_view word : split(std::string_view(flag).substr(equals + 1), ',')) {
+            const std::optional<int64_t> value = parseInteger(trimmed(word));
+            if (!value)
+                throw badInput("'{}' must be a name and whole numbers, like batch=1,2,4.", flag);
+            values.push_back(*value);
+        }
+    }
+    Table table({name, "Step", "Samples/s", "Peak", "Fits"}, 0);
+    Json& points = json["sweeps"][name] = Json::array();
+    for (const SweepPoint& point : sweep(open.study, open.plan, name, values)) {
+        points.push_back({{"value", point.value},
+                          {"step_seconds", point.stepSeconds},
+                          {"samples_per_second", point.samplesPerSecond},
+                          {"peak_bytes", point.peakBytes},
+                          {"fits", point.fits()}});
+        table.add({std::to_string(point.value), formatSeconds(point.stepSeconds),
+                   fmt::format("{:.4g}", point.samplesPerSecond), formatBytes(point.peakBytes),
+                   point.fits() ? "yes" : "no"});
+    }
+    if (!asJson)
+        table.print();
+}
+
 } // namespace
 
 void exploreCommand(const ExploreOptions& options) {
     if (!options.output.empty() && options.fewestDevices == options.largestBatch)
         throw badInput("-o: writes the plan of --fewest-devices or of --largest-batch. Give one of them.");
-    const bool asksAll = !options.curve && !options.fewestDevices && !options.largestBatch;
+    const bool asksAll =
+        !options.curve && !options.fewestDevices && !options.largestBatch && options.sweeps.empty();
     OpenPlan open = openPlan(options.plan);
     const Evaluation given = withContext(options.plan.file, [&] { return open.study.evaluate(open.plan); });
     Planner planner(open.study, {.hostBytes = parseHostMemory(options.hostMemory)});
@@ -60,7 +74,7 @@ void exploreCommand(const ExploreOptions& options) {
         const Evaluation evaluation = open.study.evaluate(found->plan);
         if (!options.output.empty())
             savePlan(found->plan, options.output);
-        json[key] = toJson(evaluation);
+        json[key] = briefJson(evaluation);
         if (!options.json)
             fmt::print("{}: {} with micro-batches of {}, at {} a step and {:.1f} samples/s ({}).\n", title,
                        formatDevices(found->plan.devices), samplesPerMicrobatch(evaluation.graph()),
@@ -68,12 +82,14 @@ void exploreCommand(const ExploreOptions& options) {
                        outlineOf(found->plan));
     };
 
+    for (const std::string& flag : options.sweeps)
+        withContext("--sweep", [&] { addSweep(open, flag, options.json, json); });
     if (asksAll || options.curve) {
         const std::vector<CurvePoint> curve = timeAgainstMemory(planner, open.plan);
         json["curve"] = Json::array();
         for (const auto& [memoryBytes, found] : curve) {
             json["curve"].push_back({{"memory_bytes", memoryBytes}});
-            json["curve"].back().update(toJson(open.study.evaluate(found.plan)));
+            json["curve"].back().update(briefJson(open.study.evaluate(found.plan)));
         }
         if (!options.json)
             printCurve(curve);

@@ -6,6 +6,7 @@
 #include "core/cost/Experts.h"
 #include "core/device/UserFiles.h"
 #include "core/graph/Outline.h"
+#include "core/graph/Search.h"
 #include "core/remote/Worker.h"
 #include "core/study/Study.h"
 
@@ -62,7 +63,12 @@ void addPlaces(const Graph& graph, const CostTable& costs, Json& json) {
         json["blocks"].push_back(places.nameOfRange(layer));
 }
 
-void printAsJson(const Study& study, const Graph& graph, const CostTable& costs, bool listsPlaces) {
+std::vector<CallMember> matchesOf(const Graph& graph, const std::string& query) {
+    return withContext("--find", [&] { return search(graph, query); });
+}
+
+void printAsJson(const Study& study, const Graph& graph, const CostTable& costs,
+                 const InspectOptions& options) {
     const Totals& totals = costs.model();
     Json json = {{"totals",
                   {{"parameters", totals.parameters},
@@ -76,8 +82,15 @@ void printAsJson(const Study& study, const Graph& graph, const CostTable& costs,
                    {"complete", totals.unknownNodes == 0}}},
                  {"unknown_ops", costs.unknownOperators()}};
     json.update(describeAsJson(study, graph));
-    if (listsPlaces)
+    if (options.listsPlaces)
         addPlaces(graph, costs, json);
+    if (options.query) {
+        const Places places(graph);
+        json["matches"] = Json::array();
+        for (const auto& [call, nodes] : matchesOf(graph, *options.query))
+            json["matches"].push_back(call == none ? "%" + graph.nodes[nodes.begin].name
+                                                   : places.nameOfCall(call));
+    }
     Json& nodes = json["nodes"] = Json::array();
     for (NodeId id = 0; id < count(graph.nodes); ++id)
         nodes.push_back(nodeJson(graph, costs, id));
@@ -91,12 +104,14 @@ void addRow(Table& table, const std::string& place, const std::string& kind, con
                formatFlops(totals.backwardFlops()) + mark, formatBytes(totals.savedBytes) + mark});
 }
 
-void printAsTable(const Graph& graph, const CostTable& costs, bool listsNodes) {
+void printAsTable(const Graph& graph, const CostTable& costs, const InspectOptions& options) {
+    const bool listsNodes = options.listsNodes || options.query;
     const Places places(graph);
     Table table({"Place", "Kind", "Output", "Parameters", "Forward", "Backward", "Saved"}, 3);
     const std::vector<bool> open =
         listsNodes ? std::vector(graph.calls.size(), true) : outlineOpenCalls(graph);
-    for (const auto& [call, nodes] : visibleMembers(graph, open)) {
+    for (const auto& [call, nodes] :
+         options.query ? matchesOf(graph, *options.query) : visibleMembers(graph, open)) {
         const Totals totals = costs.sum(nodes);
         const std::vector<ValueId> results = resultsOf(graph, nodes, 1);
         const std::string shape = results.empty() ? "" : graph.type(results.front()).toString();
@@ -107,7 +122,7 @@ void printAsTable(const Graph& graph, const CostTable& costs, bool listsNodes) {
                  totals.forwardFlops() + totals.savedBytes + totals.parameters + totals.unknownNodes > 0)
             addRow(table, "%" + node.name, node.op, shape, totals);
     }
-    addRow(table, "Total", "", "", costs.model());
+    addRow(table, options.query ? "Whole model" : "Total", "", "", costs.model());
     table.print();
 }
 
@@ -128,7 +143,7 @@ void inspectCommand(const InspectOptions& options) {
     for (const std::string& notice : study.model().notices)
         printNotice(notice);
     if (options.json) {
-        printAsJson(study, graph, costs, options.listsPlaces);
+        printAsJson(study, graph, costs, options);
         return;
     }
     describe(study, graph);
@@ -137,7 +152,7 @@ void inspectCommand(const InspectOptions& options) {
         return;
     }
     fmt::print("Costs of one micro-batch on {}\n\n", backend.kind == DeviceKind::Cuda ? "CUDA" : "the CPU");
-    printAsTable(graph, costs, options.listsNodes);
+    printAsTable(graph, costs, options);
     if (const int64_t inactive = inactiveParameters(graph); inactive > 0)
         fmt::print(
             "\nA token meets {} of the {} parameters. The rest are experts that it is not routed to.\n",

@@ -66,13 +66,15 @@ RunObserver printingObserver() {
             .notice = [](const Notice& notice) { printNotice(notice.text); }};
 }
 
-OpenPlan openPlan(const PlanFileOptions& options) {
+OpenPlan openPlan(const PlanFileOptions& options, bool mayHaveChanged) {
     Plan plan = loadPlan(options.file);
     const Machine machine = options.measurements.machine();
     const auto open = [&](bool isTrusted) {
         Study study = withContext(options.file, [&] {
-            return Study::of(plan, machine,
-                             {.python = options.python, .isTrusted = isTrusted, .progress = printProgress});
+            const TraceContext context{
+                .python = options.python, .isTrusted = isTrusted, .progress = printProgress};
+            return mayHaveChanged ? Study(plan.model, plan.trace, machine, context)
+                                  : Study::of(plan, machine, context);
         });
         return OpenPlan{plan, std::move(study)};
     };

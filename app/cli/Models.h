@@ -48,8 +48,9 @@ struct OpenPlan {
     Study study;
 };
 
-/// Asks at a terminal before it runs code that the plan names, and refuses elsewhere.
-OpenPlan openPlan(const PlanFileOptions& options);
+/// Asks at a terminal before it runs code that the plan names, and refuses elsewhere. With `mayHaveChanged`,
+/// the model need not be the graph that the plan was made for.
+OpenPlan openPlan(const PlanFileOptions& options, bool mayHaveChanged = false);
 
 /// The model's graph at the sizes of `--dim`, which go into `plan`. For a size that takes a new trace, the
 /// error gives the flags that make one.

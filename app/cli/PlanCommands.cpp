@@ -7,6 +7,7 @@
 #include "core/program/Schedules.h"
 #include "core/remote/Worker.h"
 #include "core/study/Limits.h"
+#include "core/study/NodeTable.h"
 
 namespace seamline {
 namespace {
@@ -161,6 +162,8 @@ void estimateCommand(const EstimateOptions& options) {
         withContext(options.plan.file, [&] { return open.study.evaluate(open.plan); });
     if (!options.scheduleFile.empty())
         savePassOrder(evaluation.program.passOrder(), options.scheduleFile);
+    if (!options.tableFile.empty())
+        saveNodeTable(evaluation, sortedNodes(evaluation, 0, false), options.tableFile);
     const std::optional<Remedy> remedy = findRemedy(open.study, open.plan);
     if (!options.suggestedFile.empty()) {
         if (!remedy)

@@ -5,9 +5,23 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 
 namespace seamline {
+
+namespace {
+
+[[noreturn]] void becomeDesktop(char** argv, std::string_view wanted) {
+    std::string program = executableFolder() / "seamline-desktop";
+    if (!std::filesystem::exists(program))
+        throw badInput("this build has no {}. See `seamline --help` for its other commands.", wanted);
+    argv[0] = program.data();
+    ::execv(argv[0], argv);
+    throw failure("{} could not be started ({}).", program, std::generic_category().message(errno));
+}
+
+} // namespace
 
 void becomeWindow(const std::string& reference) {
     // A trace takes long, so the window makes it, with progress and a way to cancel.
@@ -21,14 +35,16 @@ void becomeWindow(const std::string& reference) {
         importModel(reference);
     }
 
-    const Path window = executableFolder() / "seamline-desktop";
-    if (!std::filesystem::exists(window))
-        throw badInput("this build has no window. See `seamline --help` for its commands.");
     if (!std::getenv("DISPLAY") && !std::getenv("WAYLAND_DISPLAY") && !std::getenv("QT_QPA_PLATFORM"))
         throw badInput(
             "there is no display to open the window on. The commands of `seamline --help` need none.");
-    ::execl(window.c_str(), window.c_str(), reference.empty() ? nullptr : reference.c_str(), nullptr);
-    throw failure("{} could not be started ({}).", window.string(), std::generic_category().message(errno));
+    std::string argument = reference;
+    std::array<char*, 3> argv = {nullptr, reference.empty() ? nullptr : argument.data(), nullptr};
+    becomeDesktop(argv.data(), "window");
+}
+
+void becomeRenderer(char** argv) {
+    becomeDesktop(argv, "pictures");
 }
 
 } // namespace seamline

@@ -1,23 +1,76 @@
+#include "app/cli/CommandLine.h"
+#include "core/base/Text.h"
+#include "core/graph/Outline.h"
+#include "ui/pictures/Pictures.h"
 #include "ui/support/Theme.h"
 #include "ui/window/MainWindow.h"
 
 #include <QApplication>
-#include <QScreen>
 
+#include <array>
 #include <clocale>
 
-int main(int argc, char** argv) {
-    QApplication application(argc, argv);
-    // Qt adopts the user's locale, and Graphviz would then expect decimal commas.
+using namespace seamline;
+
+namespace {
+
+/// Qt adopts the user's locale, and Graphviz would then expect decimal commas.
+void keepDecimalPoints() {
     std::setlocale(LC_NUMERIC, "C");
+}
+
+std::vector<bool> openCallsFor(const Subject& subject, const std::vector<std::string>& places) {
+    const Graph& graph = subject.graph();
+    std::vector<bool> open = outlineOpenCalls(graph);
+    for (const std::string& place : places) {
+        if (place == "all")
+            return allOpenCalls(graph);
+        for (const NodeRange nodes : subject.places.ranges(place))
+            for (CallId call = graph.nodes[nodes.begin].call; call != none; call = graph.calls[call].parent)
+                open[call] = open[call] || graph.calls[call].nodes.contains(nodes);
+    }
+    return open;
+}
+
+void render(const Evaluation& evaluation, const RenderOptions& options) {
+    const auto chosen = [](const char* flag, const std::string& word,
+                           const std::vector<std::string>& choices) {
+        return withContext(flag, [&] { return choose(word, choices, "choices"); });
+    };
+    const Picture picture{
+        .kind = static_cast<Picture::Kind>(chosen("--picture", options.picture, Picture::kindNames())),
+        .openCalls =
+            withContext("--expand", [&] { return openCallsFor(*evaluation.subject, options.expanded); }),
+        .metric = static_cast<Metric>(chosen("--color-by", options.colorBy, metricNames())),
+        .scale = options.scale};
+    const bool isDark = chosen("--theme", options.theme, {"light", "dark"}) == 1;
+
+    qputenv("QT_QPA_PLATFORM", "offscreen");
+    int argc = 1;
+    std::string name = "seamline";
+    std::array<char*, 2> argv = {name.data(), nullptr};
+    const QGuiApplication application(argc, argv.data());
+    keepDecimalPoints();
+    Theme::use(isDark ? Theme::Mode::Dark : Theme::Mode::Light);
+    savePicture(picture, evaluation, options.output);
+}
+
+} // namespace
+
+int main(int argc, char** argv) {
+    if (argc > 2 && std::string_view(argv[1]) == "render")
+        return runCommandLine(argc, argv, render);
+
+    QApplication application(argc, argv);
+    keepDecimalPoints();
     QApplication::setApplicationName("Seamline");
     QApplication::setApplicationVersion(SEAMLINE_VERSION);
-    seamline::Theme::install(application);
+    Theme::install(application);
 
-    seamline::MainWindow window;
-    window.resize(QSize(1600, 1000).boundedTo(window.screen()->availableSize() - QSize(8, 32)));
-    window.show();
+    MainWindow window;
+    // The model is read while the window comes up.
     if (QApplication::arguments().size() > 1)
         window.open(QApplication::arguments().at(1));
+    window.show();
     return QApplication::exec();
 }

@@ -66,6 +66,10 @@ Catalogue withDefinitions(const Path& file, Catalogue catalogue) {
     return catalogue;
 }
 
+std::string summaryOf(const std::vector<std::string>& added) {
+    return added.empty() ? "It holds nothing new." : fmt::format("Added {}.", fmt::join(added, "; "));
+}
+
 /// Each definition gets a file of its own that needs no other, so adding one again replaces just that one.
 template <typename Model>
 void remember(const std::vector<Model>& after, const std::vector<Model>& before, const char* key,
@@ -108,20 +112,27 @@ void cacheMeasurements(const Measurements& measurements) {
     }
 }
 
-std::string addUserFile(const Path& file, const Machine& machine) {
+std::string addUserDevices(std::string_view text, const Machine& machine) {
+    Catalogue after = machine.catalogue;
+    readDefinitions(text, after);
     std::vector<std::string> names;
-    if (isMeasurementsFile(file)) {
-        const Measurements measurements = Measurements::load(file);
-        cacheMeasurements(measurements);
-        for (const auto& device : measurements.devices())
-            names.push_back(fmt::format("{} of {}", counted(count(device->work), "measurement"),
-                                        device->identity.toString()));
-    } else {
-        const Catalogue after = withDefinitions(file, machine.catalogue);
-        remember(after.links, machine.catalogue.links, "links", names);
-        remember(after.gpus, machine.catalogue.gpus, "devices", names);
+    remember(after.links, machine.catalogue.links, "links", names);
+    remember(after.gpus, machine.catalogue.gpus, "devices", names);
+    return summaryOf(names);
+}
+
+std::string addUserFile(const Path& file, const Machine& machine) {
+    if (!isMeasurementsFile(file)) {
+        const std::string text = readDeviceFile(file);
+        return withContext(file.string(), [&] { return addUserDevices(text, machine); });
     }
-    return names.empty() ? "It holds nothing new." : fmt::format("Added {}.", fmt::join(names, "; "));
+    const Measurements measurements = Measurements::load(file);
+    cacheMeasurements(measurements);
+    std::vector<std::string> names;
+    for (const auto& device : measurements.devices())
+        names.push_back(fmt::format("{} of {}", counted(count(device->work), "measurement"),
+                                    device->identity.toString()));
+    return summaryOf(names);
 }
 
 } // namespace seamline

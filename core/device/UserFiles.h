@@ -19,5 +19,7 @@ Path cacheFileFor(const DeviceIdentity& identity);
 
 /// Remembers a device file or a measurements file, and says what it held.
 std::string addUserFile(const Path& file, const Machine& machine);
+/// The same for the text of a device file.
+std::string addUserDevices(std::string_view text, const Machine& machine);
 
 } // namespace seamline

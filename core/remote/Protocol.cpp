@@ -10,7 +10,7 @@ namespace seamline {
 
 using Json = nlohmann::json;
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Progress, text, fraction)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TimedAction, action, beginSeconds, endSeconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Notice, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputSpec, name, dtype, sizes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RecordRequest, scriptFile, outputFile, inputs, keepsWeights)
@@ -46,6 +46,17 @@ std::vector<double> fromBits(const Json& json) {
     return numbers;
 }
 
+Json toJson(const Progress& progress) {
+    return {{"text", progress.text},
+            {"fraction", progress.fraction},
+            {"loss", toBits(progress.loss ? std::vector{*progress.loss} : std::vector<double>())}};
+}
+
+Progress progressFrom(const Json& json) {
+    const std::vector<double> loss = fromBits(json.at("loss"));
+    return {json.at("text"), json.at("fraction"), loss.empty() ? std::nullopt : std::optional(loss.front())};
+}
+
 Json toJson(const Measurement& measurement) {
     return {{"losses", toBits(measurement.losses)},
             {"gradientNorms", toBits(measurement.gradientNorms)},
@@ -54,6 +65,7 @@ Json toJson(const Measurement& measurement) {
             {"idleFraction", measurement.idleFraction},
             {"deviceNames", measurement.deviceNames},
             {"peakBytes", measurement.peakBytes},
+            {"lastStep", measurement.lastStep},
             {"verification", measurement.verification ? Json(*measurement.verification) : Json()}};
 }
 
@@ -66,6 +78,7 @@ Measurement measurementFrom(const Json& json) {
                             .deviceNames = json.at("deviceNames").get<std::vector<std::string>>(),
                             .peakBytes = json.at("peakBytes").get<std::vector<int64_t>>()};
 
+    json.at("lastStep").get_to(measurement.lastStep);
     if (!json.at("verification").is_null())
         measurement.verification = json.at("verification").get<Verification>();
     return measurement;
@@ -157,7 +170,7 @@ WorkerEvent decodeEvent(std::string_view text) {
     const Json& data = json.at("data");
     switch (json.at("type").get<int>()) {
     case 0:
-        return data.get<Progress>();
+        return progressFrom(data);
     case 1:
         return data.get<Notice>();
     case 2:

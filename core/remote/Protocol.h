@@ -63,6 +63,13 @@ struct Verification {
     std::string difference; ///< The first one found.
 };
 
+/// A stretch of a step in which a device worked on one of its actions.
+struct TimedAction {
+    int action = 0;
+    double beginSeconds = 0; ///< Since the step began.
+    double endSeconds = 0;
+};
+
 struct Measurement {
     std::vector<double> losses;        ///< None in inference.
     std::vector<double> gradientNorms; ///< Before clipping. Only if the plan clips or scales its loss.
@@ -73,11 +80,13 @@ struct Measurement {
     std::vector<std::string> deviceNames;
     std::vector<int64_t> peakBytes;
     std::optional<Verification> verification;
+    std::vector<std::vector<TimedAction>> lastStep; ///< By device.
 };
 
 struct Progress {
     std::string text;
     double fraction = 0;
+    std::optional<double> loss; ///< If a step of training has just ended.
 };
 
 struct Notice {

@@ -91,6 +91,11 @@ public:
         if (plan.scalesLoss())
             m_measurement.lossScales.push_back(lossScale);
 
+        m_measurement.lastStep.assign(result.spans.size(), {});
+        for (size_t device = 0; device < result.spans.size(); ++device)
+            for (const Span& span : result.spans[device])
+                m_measurement.lastStep[device].push_back({span.action, span.beginSeconds, span.endSeconds});
+
         const int step = count(m_seconds);
         if (result.hasOverflowed)
             m_observer.notice({fmt::format("Step {} is skipped, because its gradients overflow at a loss "
@@ -99,7 +104,8 @@ public:
         m_observer.progress({fmt::format("Step {} of {}: {} in {}", step, m_request.steps,
                                          plan.isInference ? "done" : fmt::format("loss {:.6g}", result.loss),
                                          formatSeconds(result.seconds)),
-                             static_cast<double>(step) / m_request.steps});
+                             static_cast<double>(step) / m_request.steps,
+                             plan.isInference ? std::nullopt : std::optional(result.loss)});
     }
 
     Measurement close(const Pipeline& pipeline) {

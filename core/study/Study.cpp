@@ -3,9 +3,8 @@
 #include "core/base/Text.h"
 #include "core/rewrite/BindSizes.h"
 #include "core/rewrite/Inference.h"
+#include "core/study/Problems.h"
 #include "core/study/Samples.h"
-
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -24,41 +23,6 @@ int microbatchesOf(const Plan& plan, int64_t batch, int stages) {
         throw badInput("with {}, a step takes from 1 to {} micro-batches, not {}.", counted(stages, "stage"),
                        mostStageMicrobatchPairs / stages, microbatches);
     return static_cast<int>(microbatches);
-}
-
-std::vector<std::string> noticesFor(const Evaluation& evaluation, const Machine& machine) {
-    std::vector<std::string> notices = machine.notices;
-    if (const std::vector<std::string>& unknown = evaluation.costs().unknownOperators(); !unknown.empty())
-        notices.push_back(
-            fmt::format("The figures are too low, because the cost of these operators is unknown: {}.",
-                        fmt::join(unknown, ", ")));
-    for (const DeviceChoice& device : evaluation.plan.devices)
-        if (device.gpuIndex() && !device.isOn(machine))
-            notices.push_back(
-                fmt::format("There is no {} here, so it is estimated as {}.", device.name, device.like));
-    const int workers = cpuWorkers(evaluation.plan.devices);
-    if (workers > machine.cores)
-        notices.push_back(
-            fmt::format("The step time assumes a core for each of {} CPU workers, and this machine has {}.",
-                        workers, machine.cores));
-    if (evaluation.plan.isInference) {
-        if (!evaluation.markers.regions.empty() || !evaluation.markers.offloads.empty())
-            notices.emplace_back("Checkpoints and offloads have no effect in inference.");
-        if (const NodeId node = firstRandomNode(evaluation.graph()); node != none)
-            notices.push_back(
-                fmt::format("The model was traced in training mode, and {} still draws random numbers.",
-                            evaluation.graph().describe(node)));
-    } else if (!evaluation.graph().nodes.back().runsBackward) {
-        notices.emplace_back("No trainable parameter affects the loss, so a step has no backward pass.");
-    }
-    for (const NodeRange offload : evaluation.markers.offloads)
-        if (std::ranges::any_of(evaluation.markers.regions, [&](NodeRange region) {
-                return region.contains(offload) && region.begin < offload.begin;
-            }))
-            notices.push_back(fmt::format(
-                "Offloading {} has no effect inside a checkpoint. Offload the checkpoint instead.",
-                evaluation.subject->places.nameOfRange(offload)));
-    return notices;
 }
 
 } // namespace
@@ -92,9 +56,10 @@ Study Study::of(Plan& plan, Machine machine, const TraceContext& context) {
         if (study.m_model.fingerprint == plan.fingerprint)
             return study;
         if (!study.isTraceable())
-            throw badInput("{}: is not the graph that the plan was made for. Restore that model, or plan "
-                           "again for this one.",
-                           plan.model);
+            throw badInput(
+                "{}: is not the graph that the plan was made for. Restore that model, or carry the "
+                "plan over with `seamline update`.",
+                plan.model);
         study.m_model.notices.emplace_back(
             "The model, or a library that traces it, has changed since the plan was "
             "made. Check its cuts and checkpoints.");
@@ -234,8 +199,8 @@ Evaluation Study::evaluate(const Plan& plan) {
         lower(result.graph(), result.markers, timetableFor(shape), plan.clipNorm || plan.scalesLoss());
     result.samplesPerStep = checkedProduct(samplesPerMicrobatch(result.graph()), result.program.microbatches);
     result.estimate = simulate(result.graph(), result.program, devicesFor(plan));
-    result.notices = m_model.notices;
-    std::ranges::move(noticesFor(result, m_machine), std::back_inserter(result.notices));
+    for (Problem& problem : problemsOf(result, *this))
+        result.notices.push_back(std::move(problem.text));
     return result;
 }
 

@@ -1,5 +1,5 @@
 #include "Suites.h"
-#include "WindowDriver.h"
+#include "tests/driver/WindowDriver.h"
 #include "ui/window/OpenDialog.h"
 
 #include <QComboBox>
@@ -59,7 +59,7 @@ private slots:
         QVERIFY(user.waitForGraph());
         QVERIFY(user.window.windowTitle().startsWith("model.py:Net"));
 
-        QVERIFY(user.document().changeMarkers("Cut", {.cuts = {user.nodes("1").begin}}));
+        user.document().changeMarkers("Cut", {.cuts = {user.nodes("1").begin}});
         auto* batch = user.named<QComboBox>("Batch");
         batch->setCurrentText("5");
         QTest::keyClick(batch->lineEdit(), Qt::Key_Return);

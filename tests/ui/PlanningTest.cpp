@@ -1,7 +1,7 @@
 #include "Suites.h"
-#include "WindowDriver.h"
+#include "tests/driver/WindowDriver.h"
+#include "ui/charts/LineChart.h"
 #include "ui/panels/ExplorePanel.h"
-#include "ui/panels/TradeOffChart.h"
 
 #include <QLabel>
 #include <QTabWidget>
@@ -15,12 +15,11 @@ constexpr int searchTimeoutMs = 120'000;
 
 /// Two workers under 1F1B, with a share of the memory that the first one needs.
 void squeeze(Document& document, double share) {
-    document.change("Devices", [&](Plan plan) {
-        plan.devices = parseDevices("2xcpu", document.study().machine());
+    document.change("Devices", [share](Study& study, Plan plan) {
+        plan.devices = parseDevices("2xcpu", study.machine());
         plan.dims["batch"] = 8;
-        plan = document.study().balanced(plan, Balance::Flops, 2);
-        const auto peak =
-            static_cast<double>(document.study().evaluate(plan).estimate.devices[0].peak.total());
+        plan = study.balanced(plan, Balance::Flops, 2);
+        const auto peak = static_cast<double>(study.evaluate(plan).estimate.devices[0].peak.total());
         setMemory(plan.devices, std::to_string(std::llround(share * peak)));
         return plan;
     });
@@ -79,7 +78,7 @@ private slots:
         user.document().undoStack().undo();
         QVERIFY(!searches.isRunning());
         user.document().undoStack().redo();
-        searches.start("Nothing", [](Planner&, const Plan&) { return [] {}; });
+        searches.start("Nothing", [](Planner&, const Plan&, const Searches::Control&) { return [] {}; });
         QVERIFY(waitForSearch(user));
         QCOMPARE(user.document().plan(), before);
     }
@@ -108,10 +107,10 @@ private slots:
         user.window.findChild<QTabWidget*>()->setCurrentWidget(user.window.findChild<ExplorePanel*>());
         QVERIFY(user.choose("Step time against memory"));
         QVERIFY(waitForSearch(user));
-        const auto* chart = user.window.findChild<TradeOffChart*>();
+        const auto* chart = user.named<LineChart>("Speed");
         QTRY_VERIFY(chart->isVisible() && chart->width() > 300);
         user.click(user.inWindow(chart, chart->positionOf(1)));
-        QCOMPARE(user.document().plan(), chart->curve()[1].found.plan);
+        QCOMPARE(user.document().plan(), user.window.findChild<ExplorePanel*>()->offered().at(1));
         QVERIFY(user.document().evaluation().estimate.fits());
 
         user.document().undoStack().undo();

@@ -8,3 +8,6 @@
 std::unique_ptr<QObject> makeWindowTest();
 std::unique_ptr<QObject> makeOpeningTest();
 std::unique_ptr<QObject> makePlanningTest();
+std::unique_ptr<QObject> makeGestureTest();
+std::unique_ptr<QObject> makePanelTest();
+std::unique_ptr<QObject> makeHabitTest();

@@ -1,6 +1,6 @@
 #include "Suites.h"
-#include "WindowDriver.h"
 #include "core/plan/PlanFile.h"
+#include "tests/driver/WindowDriver.h"
 #include "ui/canvas/OverviewStrip.h"
 #include "ui/panels/MemoryPanel.h"
 #include "ui/panels/ModuleTreeModel.h"
@@ -27,24 +27,6 @@ namespace {
 
 constexpr int runTimeoutMs = 240'000;
 
-/// Calls `answer` once a modal dialog is up.
-void onNextDialog(const std::function<void(QWidget*)>& answer) {
-    QTimer::singleShot(1, [answer] {
-        if (QWidget* dialog = QApplication::activeModalWidget())
-            answer(dialog);
-        else
-            onNextDialog(answer);
-    });
-}
-
-void answerFileDialog(const QString& file) {
-    onNextDialog([file](QWidget* dialog) {
-        auto* name = dialog->findChild<QLineEdit*>("fileNameEdit");
-        name->setText(file);
-        QTest::keyClick(name, Qt::Key_Return);
-    });
-}
-
 void type(QComboBox* box, const QString& text) {
     box->lineEdit()->selectAll();
     QTest::keyClicks(box->lineEdit(), text);
@@ -57,7 +39,6 @@ class WindowTest : public QObject {
     Q_OBJECT
 
 private slots:
-    void initTestCase() { Theme::install(*qApp); }
 
     void opensDragsUndoesSavesReopensAndRuns() {
         WindowDriver user;
@@ -173,7 +154,7 @@ private slots:
         };
         user.drag(at(user.document().plan().cuts.front(), 50), at("layers.5", 50));
         QCOMPARE(user.document().plan().cuts.front(), "model.layers.5");
-        user.drag(at("layers.0", 26), at("layers.2", 26));
+        user.drag(at("layers.0", 25), at("layers.2", 25));
         QCOMPARE(user.document().plan().checkpoints, Texts{"model.layers.0..model.layers.2"});
     }
 
@@ -283,14 +264,14 @@ private slots:
             if (tabs->indexOf(panel) >= 0)
                 tabs->setCurrentWidget(panel);
         const QLabel* place = user.window.findChild<QLabel*>("peakPlace");
-        const auto* alive = user.named<QTreeWidget>("Alive at the peak");
-        QVERIFY(place->text().startsWith("The estimated peak is in the backward pass"));
+        const auto* alive = user.named<QTreeWidget>("Tensors alive");
+        QTRY_VERIFY(place->text().startsWith("The estimated peak is in the backward pass"));
         QCOMPARE(alive->findItems("master weight", Qt::MatchExactly).size(), 1);
 
         type(user.named<QComboBox>("Reserve"), "2 GiB");
         QCOMPARE(user.document().evaluation().estimate.devices[3].spec.reserveBytes, int64_t{2} << 30);
         QTest::keyClick(user.named<QComboBox>("Mode"), Qt::Key_Down);
-        QVERIFY(place->text().startsWith("The estimated peak is in the forward pass"));
+        QTRY_VERIFY(place->text().startsWith("The estimated peak is in the forward pass"));
         QCOMPARE(alive->findItems("master weight", Qt::MatchExactly).size(), 0);
     }
 

@@ -1,6 +1,5 @@
 #include "ui/canvas/GraphGestures.h"
 
-#include <QMenu>
 #include <QMouseEvent>
 
 #include <cmath>
@@ -21,9 +20,8 @@ Qt::CursorShape cursorFor(Kind kind) {
 
 } // namespace
 
-GraphGestures::GraphGestures(GraphView& view, Document& document, QList<QAction*> contextActions)
-    : QObject(&view), m_view(view), m_document(document), m_contextActions(std::move(contextActions)),
-      m_drag(document) {
+GraphGestures::GraphGestures(GraphView& view, Document& document, MarkerActions& actions)
+    : QObject(&view), m_view(view), m_document(document), m_actions(actions), m_drag(document) {
     view.installEventFilter(this);
     view.viewport()->installEventFilter(this);
     view.viewport()->setMouseTracking(true);
@@ -43,6 +41,15 @@ bool GraphGestures::eventFilter(QObject* watched, QEvent* event) {
         return false;
     if (!m_view.isReady())
         return false;
+    if (event->type() == QEvent::ContextMenu) {
+        if (const auto& request = *static_cast<QContextMenuEvent*>(event);
+            m_drag.state() == MarkerDrag::State::Idle) {
+            if (request.reason() == QContextMenuEvent::Mouse)
+                select(hitAt(request.pos()));
+            m_actions.showMenu(&m_view, request.globalPos());
+        }
+        return true;
+    }
     if (watched == &m_view)
         return event->type() == QEvent::KeyPress && pressKey(*static_cast<QKeyEvent*>(event));
 
@@ -60,15 +67,6 @@ bool GraphGestures::eventFilter(QObject* watched, QEvent* event) {
         if (const Hit hit = hitAt(static_cast<QMouseEvent*>(event)->position());
             hit.kind == Kind::Row && !m_pressToggled)
             toggle(hit.call);
-        return true;
-    case QEvent::ContextMenu:
-        if (m_drag.state() == MarkerDrag::State::Idle) {
-            select(hitAt(static_cast<QContextMenuEvent*>(event)->pos()));
-            auto* menu = new QMenu(&m_view);
-            menu->setAttribute(Qt::WA_DeleteOnClose);
-            menu->addActions(m_contextActions);
-            menu->popup(static_cast<QContextMenuEvent*>(event)->globalPos());
-        }
         return true;
     case QEvent::Wheel: {
         const auto& wheel = *static_cast<QWheelEvent*>(event);
@@ -109,7 +107,7 @@ void GraphGestures::press(const QMouseEvent& event) {
     m_pointer = event.position();
     m_pressToggled = false;
     m_isPanning = event.button() == Qt::MiddleButton;
-    if (event.button() != Qt::LeftButton)
+    if (event.button() != Qt::LeftButton || m_document.isBusy())
         return;
     const Hit hit = hitAt(m_pointer);
     m_view.setHovered({});
@@ -142,14 +140,12 @@ void GraphGestures::press(const QMouseEvent& event) {
 void GraphGestures::beginResize(NodeRange region, bool movesTop) {
     const Scene& scene = m_view.geometryNow().scene;
     const auto [top, bottom] = scene.spanOf(region);
-    const NodeRange row = scene.leafNear(movesTop ? bottom - 1 : top + 1).member.nodes;
-    m_drag.beginRegion(movesTop ? NodeRange{std::clamp(row.begin, region.begin, region.end - 1), region.end}
-                                : NodeRange{region.begin, std::clamp(row.end, region.begin + 1, region.end)},
-                       region);
+    m_drag.beginResize(region, scene.leafNear(movesTop ? bottom - 1 : top + 1).member.nodes, movesTop);
 }
 
 void GraphGestures::move(const QMouseEvent& event) {
     const QPointF previous = std::exchange(m_pointer, event.position());
+    m_isFree = freesDrag(event.modifiers());
     if (m_drag.state() != MarkerDrag::State::Idle) {
         followPointer();
     } else if (m_isPanning) {
@@ -164,10 +160,14 @@ void GraphGestures::move(const QMouseEvent& event) {
 void GraphGestures::followPointer() {
     const Viewport viewport = m_view.geometryNow();
     const double y = viewport.toScene(m_pointer.y());
-    if (m_drag.state() == MarkerDrag::State::MovingCut)
-        m_drag.moveCut(viewport.scene.cutStops, viewport.scene.cutStopNear(y));
-    else if (m_drag.state() == MarkerDrag::State::StretchingRegion)
-        m_drag.stretchRegion(viewport.scene.leafNear(y).member.nodes);
+    const NodeId position =
+        std::min(viewport.scene.positionNear(y), count(m_document.evaluation().graph().nodes) - 1);
+    if (m_drag.state() == MarkerDrag::State::StretchingRegion)
+        m_drag.stretchRegion(m_isFree ? NodeRange{position, position + 1}
+                                      : viewport.scene.leafNear(y).member.nodes);
+    else if (m_drag.state() == MarkerDrag::State::MovingCut)
+        m_isFree ? m_drag.moveCutTo(position)
+                 : m_drag.moveCut(viewport.scene.cutStops, viewport.scene.cutStopNear(y));
 }
 
 void GraphGestures::release() {
@@ -194,29 +194,35 @@ bool GraphGestures::pressKey(const QKeyEvent& event) {
         nudge(event.key() == Qt::Key_Up ? -1 : 1, event.modifiers().testFlag(Qt::ShiftModifier));
     else if ((event.key() == Qt::Key_Left || event.key() == Qt::Key_Right) && call > 0)
         m_view.setOpen(call, event.key() == Qt::Key_Right);
+    else if (event.key() == Qt::Key_Return || event.key() == Qt::Key_Enter)
+        toggle(call);
+    else if (event.key() == Qt::Key_Home || event.key() == Qt::Key_End)
+        m_document.reveal(Selection::of((event.key() == Qt::Key_Home ? m_view.geometryNow().scene.rows.front()
+                                                                     : m_view.geometryNow().scene.rows.back())
+                                            .member));
     else
         return false;
     return true;
 }
 
-/// Moves the selected cut, one end of the selected bracket, or else the selection, by one row.
-void GraphGestures::nudge(int direction, bool movesTop) {
+/// Moves the selected cut, one end of the selected bracket, or else the selection, by one row. With Shift, a
+/// cut moves by one node and a bracket at its top.
+void GraphGestures::nudge(int direction, bool isShifted) {
+    if (m_document.isBusy())
+        return;
     const Scene& scene = m_view.geometryNow().scene;
     const Selection selection = m_document.selection();
     if (selection.kind == Selection::Kind::Cut) {
-        const auto [at, after] = std::ranges::equal_range(scene.cutStops, selection.nodes.begin);
-        m_drag.beginCut(selection.nodes.begin);
-        m_drag.moveCut(scene.cutStops, static_cast<int>(direction < 0 ? at - scene.cutStops.begin() - 1
-                                                                      : after - scene.cutStops.begin()));
+        m_drag.nudgeCut(selection.nodes.begin, scene.cutStops, direction, isShifted);
     } else if (selection.kind == Selection::Kind::Region) {
         const auto [top, bottom] = scene.spanOf(selection.nodes);
-        int index = static_cast<int>(&scene.leafNear(movesTop ? top + 1 : bottom - 1) - scene.rows.data()) +
+        int index = static_cast<int>(&scene.leafNear(isShifted ? top + 1 : bottom - 1) - scene.rows.data()) +
                     direction;
         while (index >= 0 && index < count(scene.rows) && scene.rows[index].isHeader())
             index += direction;
         if (index < 0 || index >= count(scene.rows))
             return;
-        beginResize(selection.nodes, movesTop);
+        beginResize(selection.nodes, isShifted);
         m_drag.stretchRegion(scene.rows[index].member.nodes);
     } else {
         const Scene::Row* row = selection.kind == Selection::Kind::Member

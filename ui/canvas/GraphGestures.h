@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ui/canvas/GraphView.h"
+#include "ui/document/MarkerActions.h"
 #include "ui/document/MarkerDrag.h"
 
 #include <QTimer>
@@ -15,8 +16,8 @@ class GraphGestures : public QObject {
     Q_OBJECT
 
 public:
-    /// `contextActions` make up the menu of the right button. The view owns this.
-    GraphGestures(GraphView& view, Document& document, QList<QAction*> contextActions);
+    /// The view owns this.
+    GraphGestures(GraphView& view, Document& document, MarkerActions& actions);
 
 protected:
     bool eventFilter(QObject* watched, QEvent* event) override;
@@ -31,13 +32,14 @@ private:
     void toggle(CallId call);
     void beginResize(NodeRange region, bool movesTop);
     bool pressKey(const QKeyEvent& event);
-    void nudge(int direction, bool movesTop);
+    void nudge(int direction, bool isShifted);
 
     GraphView& m_view;
     Document& m_document;
-    QList<QAction*> m_contextActions;
+    MarkerActions& m_actions;
     MarkerDrag m_drag;
     QPointF m_pointer;
+    bool m_isFree = false; ///< A key is held that lets a marker stop anywhere.
     bool m_isPanning = false;
     bool m_pressToggled = false; ///< The last press was on a fold mark, so a double click must not undo it.
     QTimer m_edgeScroll;         ///< Scrolls while a marker is held at the top or bottom of the view.

@@ -1,197 +1,176 @@
 #include "ui/canvas/OverviewStrip.h"
 
-#include "core/graph/Outline.h"
 #include "ui/document/Descriptions.h"
 #include "ui/support/Theme.h"
 
-#include <QMouseEvent>
+#include <algorithm>
+#include <utility>
 
 namespace seamline {
 namespace {
 
 constexpr double margin = 14;
-constexpr double bracketY = 26;
-constexpr double blocksTop = 34;
-constexpr double blocksBottom = 66;
+/// Units that would be narrower are drawn together.
+constexpr double narrowestBlock = 4;
 
 } // namespace
 
-OverviewStrip::OverviewStrip(Document& document) : m_document(document), m_drag(document) {
-    setFixedHeight(88);
-    setMouseTracking(true);
-    setFocusPolicy(Qt::ClickFocus);
+OverviewStrip::OverviewStrip(Document& document) : m_document(document) {
+    setFixedHeight(80);
+    setAttribute(Qt::WA_OpaquePaintEvent);
+    setFocusPolicy(Qt::StrongFocus);
     setAccessibleName(tr("Overview"));
-    connect(&document, &Document::planChanged, this, &OverviewStrip::refresh);
-    connect(&document, &Document::selectionChanged, this, qOverload<>(&QWidget::update));
+    for (const auto signal : {&Document::planChanged, &Document::selectionChanged})
+        connect(&document, signal, this, &OverviewStrip::refresh);
+    connect(&document, &Document::inHandMoved, this, qOverload<>(&QWidget::update));
     refresh();
 }
 
 void OverviewStrip::refresh() {
     if (m_subject != m_document.evaluation().subject) {
         m_subject = m_document.evaluation().subject;
-        m_units = unitsOf(m_subject->graph(), outlineOpenCalls(m_subject->graph()));
-        m_starts.clear();
-        for (const CallMember& unit : m_units)
-            m_starts.push_back(unit.nodes.begin);
+        m_scale.emplace(m_subject->graph());
     }
+    m_picture = {};
     update();
 }
 
-double OverviewStrip::unitWidth() const {
-    return (width() - 2 * margin) / count(m_units);
+double OverviewStrip::xAt(double share) const {
+    return margin + share * (width() - 2 * margin);
 }
 
-int OverviewStrip::unitAt(double x) const {
-    return std::clamp(static_cast<int>((x - margin) / unitWidth()), 0, count(m_units) - 1);
+double OverviewStrip::shareAt(double x) const {
+    return (x - margin) / (width() - 2 * margin);
 }
 
-CallMember OverviewStrip::memberOf(int unit) const {
-    const CallId call = m_units[unit].call;
-    return call == none ? m_units[unit] : CallMember{call, m_subject->graph().calls[call].nodes};
-}
-
-double OverviewStrip::xOf(NodeId position) const {
-    const auto unit = std::ranges::upper_bound(m_starts, position) - m_starts.begin() - 1;
-    const NodeRange nodes = memberOf(static_cast<int>(unit)).nodes;
-    const double within =
-        std::clamp(static_cast<double>(position - nodes.begin) / (nodes.end - nodes.begin), 0.0, 1.0);
-    return margin + unitWidth() * (static_cast<double>(unit) + within);
-}
-
-NodeId OverviewStrip::cutNear(double x) const {
-    for (const NodeId cut : m_document.evaluation().markers.cuts)
-        if (std::abs(xOf(cut) - x) <= 7)
-            return cut;
-    return none;
+void OverviewStrip::setVisibleNodes(NodeRange nodes) {
+    if (std::exchange(m_visible, nodes) != nodes)
+        update();
 }
 
 void OverviewStrip::paintEvent(QPaintEvent* /*event*/) {
+    const Theme& theme = Theme::current();
+    if (m_picture.size() != size() * devicePixelRatioF()) {
+        m_picture = QPixmap(size() * devicePixelRatioF());
+        m_picture.setDevicePixelRatio(devicePixelRatioF());
+        m_picture.fill(theme.surface);
+        QPainter painter(&m_picture);
+        painter.fillRect(0, 0, width(), 1, theme.line);
+        painter.fillRect(0, height() - 1, width(), 1, theme.line);
+        painter.setRenderHint(QPainter::Antialiasing);
+        paintUnits(painter);
+        paintRanges(painter);
+        paintStages(painter);
+    }
     QPainter painter(this);
-    painter.fillRect(rect(), Theme::current().surface);
-    painter.fillRect(0, 0, width(), 1, Theme::current().line);
-    painter.fillRect(0, height() - 1, width(), 1, Theme::current().line);
-    painter.setRenderHint(QPainter::Antialiasing);
-    paintUnits(painter);
-    paintMarkers(painter);
+    painter.drawPixmap(0, 0, m_picture);
+    if (!m_visible.empty()) {
+        const int left = qRound(xOf(m_visible.begin));
+        const QRect frame(left - 1, int(blocksTop) - 2, std::max(qRound(xOf(m_visible.end)) - left, 3) + 1,
+                          height() - int(blocksTop) - 2);
+        QColor veil = theme.ink;
+        veil.setAlphaF(0.08F);
+        painter.fillRect(frame, veil);
+        painter.setPen(hasFocus() ? theme.accent : theme.mutedInk);
+        painter.drawRect(frame);
+    }
+    if (const Selection& inHand = m_document.inHand();
+        m_document.isPreviewing() && inHand != m_document.selection())
+        for (const NodeId end : {inHand.nodes.begin, inHand.nodes.end})
+            painter.fillRect(QRectF(xOf(end) - 1, 6, 2, blocksBottom), theme.accent);
 }
 
 void OverviewStrip::paintUnits(QPainter& painter) const {
     const Theme& theme = Theme::current();
     const Evaluation& evaluation = m_document.evaluation();
-    int64_t most = 1;
-    for (const CallMember& unit : m_units)
-        most = std::max(most, evaluation.costs().sum(unit.nodes).forwardFlops());
-    const double gap = unitWidth() > 8 ? 1.5 : 0;
-    for (int index = 0; index < count(m_units); ++index) {
-        const CallMember member = memberOf(index);
-        const double share =
-            static_cast<double>(evaluation.costs().sum(m_units[index].nodes).forwardFlops()) /
-            static_cast<double>(most);
-        const double height = 6 + (blocksBottom - blocksTop - 6) * share;
-        const QRectF block(margin + index * unitWidth() + gap, blocksBottom - height, unitWidth() - 2 * gap,
-                           height);
-        const bool isSelected = m_document.selection().kind == Selection::Kind::Member &&
-                                member.nodes.contains(m_document.selection().nodes);
-        fillRounded(
-            painter, block,
-            theme.tint(Theme::device(evaluation.deviceOf(member.nodes.begin)), isSelected ? 1 : 0.55F),
-            2 * gap);
+    const int units = m_scale->unitCount();
+    const double unitWidth = (xAt(1) - xAt(0)) / units;
+    const int stride = static_cast<int>(std::ceil(narrowestBlock / unitWidth));
+    const auto nodesFrom = [&](int unit) {
+        return NodeRange{m_scale->nodesOf(unit).begin,
+                         m_scale->nodesOf(std::min(unit + stride, units) - 1).end};
+    };
+    const auto flopsFrom = [&](int unit) {
+        return static_cast<double>(evaluation.costs().sum(nodesFrom(unit)).forwardFlops());
+    };
+    double most = 1;
+    for (int unit = 0; unit < units; unit += stride)
+        most = std::max(most, flopsFrom(unit));
 
+    const Selection& selection = m_document.selection();
+    const int gap = unitWidth > 16 ? 2 : unitWidth > 6 ? 1 : 0;
+    double labelledUpTo = 0;
+    for (int unit = 0; unit < units; unit += stride) {
+        const int left = qRound(xAt(0) + unit * unitWidth);
+        const int right = qRound(xAt(0) + std::min(unit + stride, units) * unitWidth);
+        const int height = qRound(5 + (blocksBottom - blocksTop - 5) * flopsFrom(unit) / most);
+        const CallMember member = m_scale->memberOf(unit);
+        const bool isSelected = !selection.isMarker() && nodesFrom(unit).overlaps(selection.nodes);
+        const QColor color =
+            theme.tint(Theme::device(evaluation.deviceOf(member.nodes.begin)), isSelected ? 1 : 0.55F);
+        const QRect block(left + gap / 2, int(blocksBottom) - height, right - left - gap, height);
+        gap > 1 ? fillRounded(painter, block, color, 3) : painter.fillRect(block, color);
+
+        // Where blocks are narrow, a name stands under every few.
+        if (left < labelledUpTo)
+            continue;
         QString name = nameOf(evaluation.graph(), member);
-        if (QFontMetricsF(uiFont(10)).horizontalAdvance(name) > block.width() ||
-            (name.contains('.') && unitWidth() < 64))
+        if (textWidth(name, uiFont(10)) > block.width() || (name.contains('.') && unitWidth < 64))
             name = name.section('.', -1);
-        if (unitWidth() >= 16)
-            drawLabel(painter, {block.left(), blocksBottom + 3, block.width(), 14}, name, theme.mutedInk,
-                      uiFont(10), Qt::AlignHCenter);
+        const bool isIndex = name.front().isDigit();
+        if (unitWidth >= 30 || isIndex) {
+            const double room =
+                isIndex ? std::max<double>(block.width(), textWidth(name, uiFont(10))) : block.width();
+            const double taken =
+                drawLabel(painter, {block.left() + (block.width() - room) / 2, blocksBottom + 3, room, 14},
+                          name, theme.mutedInk, uiFont(10), Qt::AlignHCenter);
+            labelledUpTo = isIndex && taken + 4 > unitWidth ? left + taken + 12 : 0;
+        }
     }
 }
 
-void OverviewStrip::paintMarkers(QPainter& painter) const {
+void OverviewStrip::paintRanges(QPainter& painter) const {
+    const Theme& theme = Theme::current();
+    const Markers& markers = m_document.evaluation().markers;
+    const auto paint = [&](const Selection& marker, int y, bool hasEnds) {
+        const QColor& color = m_document.selection() == marker ? theme.accent : theme.ink;
+        const int left = qRound(xOf(marker.nodes.begin)) + 1;
+        const int width = std::max(qRound(xOf(marker.nodes.end)) - left - 2, 1);
+        painter.fillRect(left, y, width, 2, color);
+        if (hasEnds && width > 5)
+            for (const int x : {left, left + width - 2})
+                painter.fillRect(x, y, 2, 6, color);
+    };
+    for (const NodeRange region : markers.regions)
+        paint(Selection::region(region), int(bracketY) - 1, true);
+    for (const NodeRange range : markers.offloads)
+        paint(Selection::offload(range), int(blocksBottom) + 1, false);
+}
+
+void OverviewStrip::paintStages(QPainter& painter) const {
     const Theme& theme = Theme::current();
     const Evaluation& evaluation = m_document.evaluation();
-    for (const NodeRange region : evaluation.markers.regions) {
-        const double left = xOf(region.begin) + 2;
-        const double right = std::max(xOf(region.end) - 2, left + 1);
-        painter.setPen(
-            QPen(m_document.selection() == Selection::region(region) ? theme.accent : theme.ink, 1.5));
-        painter.drawPolyline(
-            QPolygonF{{left, bracketY + 5}, {left, bracketY}, {right, bracketY}, {right, bracketY + 5}});
-    }
-    for (const NodeRange range : evaluation.markers.offloads)
-        painter.fillRect(QRectF(xOf(range.begin) + 1, blocksBottom + 1,
-                                std::max(xOf(range.end) - xOf(range.begin) - 2, 1.0), 2.5),
-                         m_document.selection() == Selection::offload(range) ? theme.accent : theme.ink);
     for (int index = 0; index < count(evaluation.program.stages); ++index) {
         const Stage& stage = evaluation.program.stages[index];
-        const double left = xOf(stage.nodes.begin);
-        drawLabel(painter, {left + 9, 4, xOf(stage.nodes.end) - left - 12, 18},
-                  tr("Stage %1 · %2").arg(index).arg(deviceLabel(evaluation.estimate, stage.device)),
-                  Theme::device(stage.device), uiFont(12, true));
+        const double left = std::round(xOf(stage.nodes.begin));
+        const QRectF room(left + 7, 4, xOf(stage.nodes.end) - left - 10, 16);
+        for (const QString& label :
+             {stageLabel(evaluation, index), deviceLabel(evaluation.estimate, stage.device),
+              QString::number(stage.device)}) {
+            if (textWidth(label, uiFont(12, true)) <= room.width()) {
+                drawLabel(painter, room, label, theme.deviceInk(stage.device), uiFont(12, true));
+                break;
+            }
+        }
         if (index == 0)
             continue;
-        const QPen pen(m_document.selection() == Selection::cut(stage.nodes.begin) ? theme.accent : theme.ink,
-                       1.8);
-        painter.setPen(pen);
-        painter.drawLine(QLineF(left, 6, left, blocksBottom + 4));
-        fillRounded(painter, {left - 4.5, blocksTop + 2, 9, 22},
-                    std::ranges::count(evaluation.markers.pins.cuts, stage.nodes.begin) > 0 ? theme.bad
-                                                                                            : theme.surface,
-                    4, pen);
+        const QColor& color =
+            m_document.selection() == Selection::cut(stage.nodes.begin) ? theme.accent : theme.ink;
+        const bool isPinned = std::ranges::count(evaluation.markers.pins.cuts, stage.nodes.begin) > 0;
+        painter.fillRect(QRectF(left - 1, 6, 2, blocksBottom - 3), color);
+        fillRounded(painter, {left - 4, blocksTop + 2, 8, 20}, isPinned ? theme.bad : theme.surface, 3.5,
+                    QPen(color, 1.6));
     }
-}
-
-void OverviewStrip::mousePressEvent(QMouseEvent* event) {
-    if (event->button() != Qt::LeftButton)
-        return;
-    const QPointF point = event->position();
-    const CallMember member = memberOf(unitAt(point.x()));
-    const Markers& markers = m_document.evaluation().markers;
-    const auto covering = std::ranges::find_if(
-        markers.regions, [&](NodeRange region) { return region.contains(member.nodes); });
-    if (const NodeId cut = cutNear(point.x()); cut != none)
-        m_drag.beginCut(cut);
-    else if (std::abs(point.y() - bracketY) > 7)
-        emit memberClicked(member);
-    else if (covering != markers.regions.end())
-        m_document.select(Selection::region(*covering));
-    else
-        m_drag.beginRegion(member.nodes);
-}
-
-void OverviewStrip::mouseMoveEvent(QMouseEvent* event) {
-    const QPointF point = event->position();
-    if (m_drag.state() == MarkerDrag::State::MovingCut) {
-        // Without modules a unit is one node, and most places between two are poor.
-        const GoodPlaces& places = m_subject->goodPlaces();
-        const std::vector<NodeId> good =
-            places.followsModules() ? std::vector<NodeId>() : places.cuts(Grain::Narrow);
-        const auto distance = [&](NodeId stop) { return std::abs(xOf(stop) - point.x()); };
-        if (const auto nearest = std::ranges::min_element(good, {}, distance); nearest != good.end())
-            m_drag.moveCut(good, static_cast<int>(nearest - good.begin()));
-        else
-            m_drag.moveCut(m_starts, unitAt(point.x() + unitWidth() / 2));
-    } else if (m_drag.state() == MarkerDrag::State::StretchingRegion) {
-        m_drag.stretchRegion(memberOf(unitAt(point.x())).nodes);
-    } else {
-        const bool isOnBrackets = std::abs(point.y() - bracketY) <= 7;
-        setCursor(cutNear(point.x()) != none ? Qt::SizeHorCursor
-                  : isOnBrackets             ? Qt::CrossCursor
-                                             : Qt::ArrowCursor);
-        setToolTip(isOnBrackets ? tr("Drag to checkpoint")
-                                : plainTip(nameOf(m_subject->graph(), memberOf(unitAt(point.x())))));
-    }
-}
-
-void OverviewStrip::mouseReleaseEvent(QMouseEvent* /*event*/) {
-    m_drag.finish();
-}
-
-void OverviewStrip::keyPressEvent(QKeyEvent* event) {
-    if (event->key() == Qt::Key_Escape)
-        m_drag.cancel();
-    else
-        QWidget::keyPressEvent(event);
 }
 
 } // namespace seamline

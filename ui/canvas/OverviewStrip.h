@@ -1,47 +1,48 @@
 #pragma once
 
-#include "ui/document/MarkerDrag.h"
+#include "ui/canvas/StripScale.h"
+#include "ui/document/Document.h"
 
+#include <QPixmap>
 #include <QWidget>
 
 namespace seamline {
 
-/// The whole model in one row of blocks, as tall as their FLOPs, with the stages, cuts and brackets.
-/// Cuts can be dragged here, and dragging above the blocks draws a bracket.
+/// The whole model in one row of blocks, as tall as their FLOPs, with the stages, cuts and brackets. A frame
+/// shows what the graph has on screen. StripGestures handles the input.
 class OverviewStrip : public QWidget {
     Q_OBJECT
 
 public:
+    static constexpr double bracketY = 25;
+    static constexpr double blocksTop = 33;
+    static constexpr double blocksBottom = 59;
+
     explicit OverviewStrip(Document& document);
 
+    const StripScale& scale() const { return *m_scale; }
     /// Where the node at this position starts.
-    double xOf(NodeId position) const;
+    double xOf(NodeId position) const { return xAt(m_scale->shareOf(position)); }
+    double shareAt(double x) const;
 
-signals:
-    void memberClicked(const seamline::CallMember& member);
+    void setVisibleNodes(NodeRange nodes);
+    NodeRange visibleNodes() const { return m_visible; }
 
 protected:
     void paintEvent(QPaintEvent* event) override;
-    void mousePressEvent(QMouseEvent* event) override;
-    void mouseMoveEvent(QMouseEvent* event) override;
-    void mouseReleaseEvent(QMouseEvent* event) override;
-    void keyPressEvent(QKeyEvent* event) override;
 
 private:
     void refresh();
-    double unitWidth() const;
-    int unitAt(double x) const;
-    /// A unit's module, without the loose nodes that were joined to it.
-    CallMember memberOf(int unit) const;
-    NodeId cutNear(double x) const;
+    double xAt(double share) const;
     void paintUnits(QPainter& painter) const;
-    void paintMarkers(QPainter& painter) const;
+    void paintRanges(QPainter& painter) const;
+    void paintStages(QPainter& painter) const;
 
     Document& m_document;
-    MarkerDrag m_drag;
     std::shared_ptr<const Subject> m_subject;
-    std::vector<CallMember> m_units;
-    std::vector<NodeId> m_starts;
+    std::optional<StripScale> m_scale;
+    NodeRange m_visible;
+    QPixmap m_picture; ///< All but the frame, which moves far more often. Null when out of date.
 };
 
 } // namespace seamline

@@ -3,84 +3,113 @@
 #include "ui/document/Descriptions.h"
 #include "ui/support/Theme.h"
 
+#include <QObject>
+
+#include <algorithm>
+
 namespace seamline {
 namespace {
 
-double share(int64_t part, int64_t whole) {
-    return whole > 0 ? static_cast<double>(part) / static_cast<double>(whole) : 0;
-}
+constexpr double leastHeightForText = 17;
 
 /// A figure over a bar. Zoomed out, the bar alone.
 void paintCell(QPainter& painter, const QRectF& cell, const QString& text, const QColor& ink, double fraction,
                const QColor& color) {
-    const bool hasText = cell.height() >= 13;
-    const double thickness = hasText ? std::min(6.0, cell.height() - 13) : std::max(cell.height() - 1, 1.0);
-    const double top = cell.center().y() - (thickness + (hasText ? 15 : 0)) / 2;
-    if (hasText)
-        drawLabel(painter, {cell.left(), top, cell.width(), 14}, text, ink, uiFont(12));
+    const double textHeight = text.isEmpty() ? 0 : 15;
+    const double thickness =
+        text.isEmpty() ? std::clamp(cell.height() - 1, 1.0, 10.0) : std::min(5.0, cell.height() - 14);
+    const double top = cell.center().y() - (thickness + textHeight) / 2;
+    drawLabel(painter, {cell.left(), top, cell.width() - 2, 14}, text, ink,
+              uiFont(cell.width() < 80 ? 11 : 12));
     if (fraction > 0)
-        fillRounded(
-            painter,
-            {cell.left(), top + (hasText ? 15 : 0), std::max(2.0, fraction * (cell.width() - 12)), thickness},
-            color, 2);
+        painter.fillRect(QRect(qRound(cell.left()), qRound(top + textHeight),
+                               qRound(std::max(1.0, fraction * (cell.width() - 12))), qRound(thickness)),
+                         color);
 }
 
-void paintHeadings(QPainter& painter, const Viewport& viewport) {
+void paintLegend(QPainter& painter, const Frame& frame, QRectF area) {
     const Theme& theme = Theme::current();
-    painter.fillRect(QRectF(0, 0, viewport.size.width(), Viewport::headingHeight), theme.surface);
-    painter.fillRect(QRectF(0, Viewport::headingHeight - 1, viewport.size.width(), 1), theme.line);
-    drawLabel(painter, {10, 0, viewport.columnsLeft() - 20, Viewport::headingHeight},
-              QObject::tr("In this margin, click between rows to cut, or drag along rows to checkpoint."),
-              theme.mutedInk, uiFont(11));
-    const bool isWide = viewport.columnWidth() > 90;
-    const QStringList headings =
-        isWide ? QStringList{QObject::tr("Forward FLOPs"), QObject::tr("Backward FLOPs"),
-                             QObject::tr("Saved for backward")}
-               : QStringList{QObject::tr("Fwd FLOPs"), QObject::tr("Bwd FLOPs"), QObject::tr("Saved")};
-    for (int column = 0; column < 3; ++column)
-        drawLabel(painter,
-                  {viewport.columnsLeft() + column * viewport.columnWidth(), 0, viewport.columnWidth(),
-                   Viewport::headingHeight},
-                  headings[column], theme.mutedInk, uiFont(11));
+    const auto say = [&](const QString& text, const QColor& color) {
+        if (textWidth(text, uiFont(11)) <= area.width())
+            area.setLeft(area.left() + drawLabel(painter, area, text, color, uiFont(11)) + 6);
+    };
+    if (frame.scales.metric() != Metric::Stage) {
+        say("0", theme.mutedInk);
+        const QRectF ramp(area.left(), area.center().y() - 4, 64, 8);
+        QLinearGradient gradient(ramp.topLeft(), ramp.topRight());
+        gradient.setStops({{0, theme.heat(0)}, {1, theme.heat(1)}});
+        painter.setPen(theme.line);
+        painter.setBrush(gradient);
+        painter.drawRect(ramp);
+        painter.setBrush(Qt::NoBrush);
+        area.setLeft(ramp.right() + 6);
+        say(frame.scales.hottest(), theme.mutedInk);
+        area.setLeft(area.left() + 10);
+    }
+    if (frame.selection.kind == Selection::Kind::Member && area.width() > 170) {
+        say(QObject::tr("↓ producers"), theme.producer);
+        say(QObject::tr("↓ consumers"), theme.consumer);
+    }
 }
 
 } // namespace
 
+void paintHeadings(QPainter& painter, const Frame& frame) {
+    const Theme& theme = Theme::current();
+    const Viewport& viewport = frame.viewport;
+    const double height = Viewport::headingHeight;
+    painter.fillRect(QRectF(0, 0, viewport.size.width(), height), theme.surface);
+    painter.fillRect(QRectF(0, height - 1, viewport.size.width(), 1), theme.line);
+    QRectF legend(Viewport::legendLeft, 0, viewport.columnsLeft() - Viewport::legendLeft - 8, height);
+    paintLegend(painter, frame, legend);
+
+    QStringList headings = {QObject::tr("Forward FLOPs"), QObject::tr("Backward FLOPs"),
+                            QObject::tr("Saved bytes")};
+    if (viewport.columnCount() == 2)
+        headings = {QObject::tr("FLOPs"), QObject::tr("Saved")};
+    for (int column = 0; column < viewport.columnCount(); ++column)
+        drawLabel(
+            painter,
+            {viewport.columnsLeft() + column * viewport.columnWidth(), 0, viewport.columnWidth(), height},
+            headings[column], theme.mutedInk, uiFont(11));
+}
+
 void paintCostColumns(QPainter& painter, const Frame& frame) {
     const Theme& theme = Theme::current();
     const Viewport& viewport = frame.viewport;
-    // Bars compare closed rows. An open module's totals would dwarf its members.
-    int64_t mostFlops = 0;
-    int64_t mostSaved = 0;
-    for (const Scene::Row& row : frame.scene().rows) {
-        if (!row.isHeader()) {
-            const Totals totals = frame.costs().sum(row.member.nodes);
-            mostFlops = std::max({mostFlops, totals.forwardFlops(), totals.backwardFlops()});
-            mostSaved = std::max(mostSaved, totals.savedBytes);
-        }
-    }
+    const std::span<const Scene::Row> rows = frame.visibleRows();
+    Markers nearby;
+    std::ranges::copy_if(
+        frame.evaluation.markers.regions, std::back_inserter(nearby.regions), [&](NodeRange region) {
+            return region.overlaps({rows.front().member.nodes.begin, rows.back().member.nodes.end});
+        });
 
-    for (const Scene::Row& row : frame.visibleRows()) {
-        const Totals totals = frame.costs().sum(row.member.nodes);
+    for (const Scene::Row& row : rows) {
         const QRectF rect = viewport.toScreen(row.rect);
-        const bool isRecomputed = frame.evaluation.markers.isCheckpointed(row.member.nodes);
-        const auto paint = [&](int column, const std::string& figure, double fraction, const QColor& color,
+        const bool hasText = rect.height() >= leastHeightForText;
+        if (row.isHeader() && !hasText)
+            continue;
+        const Totals totals = frame.costs().sum(row.member.nodes);
+        int column = 0;
+        const auto paint = [&](const auto& format, int64_t figure, double fraction, const QColor& color,
                                bool isFaint) {
+            const QString text = !hasText  ? QString()
+                                 : isFaint ? "(" + marked(format(figure), totals) + ")"
+                                           : marked(format(figure), totals);
             paintCell(painter,
-                      {viewport.columnsLeft() + column * viewport.columnWidth(), rect.top(),
+                      {viewport.columnsLeft() + column++ * viewport.columnWidth(), rect.top(),
                        viewport.columnWidth(), rect.height()},
-                      marked(figure, totals), isFaint || row.isHeader() ? theme.mutedInk : theme.ink,
+                      text, isFaint || row.isHeader() ? theme.mutedInk : theme.ink,
                       row.isHeader() ? 0 : fraction, isFaint ? theme.tint(color, 0.3F) : color);
         };
-        paint(0, formatCount(totals.forwardFlops()), share(totals.forwardFlops(), mostFlops), theme.forward,
-              false);
-        paint(1, formatCount(totals.backwardFlops()), share(totals.backwardFlops(), mostFlops),
-              theme.backward, false);
-        const std::string saved = formatBytes(totals.savedBytes);
-        paint(2, isRecomputed ? "(" + saved + ")" : saved, share(totals.savedBytes, mostSaved), theme.saved,
-              isRecomputed);
+        paint(formatCount, totals.forwardFlops(), frame.scales.shareOfFlops(totals.forwardFlops()),
+              theme.forward, false);
+        if (viewport.columnCount() == 3)
+            paint(formatCount, totals.backwardFlops(), frame.scales.shareOfFlops(totals.backwardFlops()),
+                  theme.backward, false);
+        paint(formatBytes, totals.savedBytes, frame.scales.shareOfSaved(totals.savedBytes), theme.saved,
+              nearby.isCheckpointed(row.member.nodes));
     }
-    paintHeadings(painter, viewport);
 }
 
 } // namespace seamline

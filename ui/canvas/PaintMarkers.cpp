@@ -3,6 +3,9 @@
 #include "ui/document/Descriptions.h"
 #include "ui/support/Theme.h"
 
+#include <QObject>
+#include <QtMath>
+
 namespace seamline {
 namespace {
 
@@ -36,8 +39,8 @@ void paintCut(QPainter& painter, const Frame& frame, int index) {
     const NodeId position = frame.evaluation.markers.cuts[index];
     const QRectF pill = frame.viewport.pill(position);
     const QColor color = frame.selection == Selection::cut(position) ? theme.accent : theme.ink;
-    painter.setPen(QPen(color, 1.5, Qt::DashLine));
-    painter.drawLine(QLineF(0, pill.center().y(), frame.viewport.size.width(), pill.center().y()));
+    if (pill.bottom() < 0 || pill.top() > frame.viewport.size.height())
+        return;
     fillRounded(painter, pill, color, pill.height() / 2);
     const QString text = QStringLiteral("%1 | %2 · %3")
                              .arg(index)
@@ -55,11 +58,12 @@ void paintCut(QPainter& painter, const Frame& frame, int index) {
 }
 
 void paintBracket(QPainter& painter, const QRectF& bracket, const QColor& color, Qt::PenStyle style) {
+    if (bracket.height() < 14)
+        return painter.fillRect(
+            QRectF(bracket.left() - 1, bracket.top(), 2, std::max(bracket.height(), 1.0)).toRect(), color);
     painter.setPen(QPen(color, 1.8, style));
     painter.drawPolyline(
         QPolygonF{bracket.topRight(), bracket.topLeft(), bracket.bottomLeft(), bracket.bottomRight()});
-    if (bracket.height() < 14)
-        return;
     painter.setPen(QPen(color, 1.4));
     painter.setBrush(Theme::current().surface);
     painter.drawEllipse(bracket.topLeft(), 3.8, 3.8);
@@ -77,18 +81,16 @@ double labelY(const Frame& frame, const QRectF& bracket) {
     return (top + bottom) / 2;
 }
 
-void paintRegion(QPainter& painter, const Frame& frame, NodeRange region) {
+void paintRegion(QPainter& painter, const Frame& frame, NodeRange region, int depth) {
     const Theme& theme = Theme::current();
     const QRectF screen({}, frame.viewport.size);
-    if (!frame.viewport.bracket(region, 0).intersects(screen))
-        return;
-    const int depth = frame.evaluation.markers.depthOf(region);
+
     const QRectF bracket = frame.viewport.bracket(region, depth) & screen.adjusted(0, -20, 0, 20);
     const QColor color = frame.selection == Selection::region(region) ? theme.accent : theme.ink;
     paintBracket(painter, bracket, color, Qt::SolidLine);
     if (std::ranges::count(frame.evaluation.markers.pins.regions, region) > 0)
         paintPin(painter, bracket.topLeft() - QPointF(2, 2));
-    if (depth > 0 || bracket.height() < 24)
+    if (depth > 0 || bracket.height() < 20)
         return;
     // The checkpoints within one closed module share a bracket, and the first has the label of them all.
     const std::vector<NodeRange>& regions = frame.evaluation.markers.regions;
@@ -108,8 +110,8 @@ void paintRegion(QPainter& painter, const Frame& frame, NodeRange region) {
     const QRectF label(0, labelY(frame, bracket) - 14, bracket.left() - 9, 14);
     drawLabel(painter, label, number > 1 ? QObject::tr("%1 regions").arg(number) : QObject::tr("checkpoint"),
               color, uiFont(12, true), Qt::AlignRight);
-    drawLabel(painter, label.translated(0, 14), (change > 0 ? "+" : "−") + qt(formatBytes(std::abs(change))),
-              theme.mutedInk, uiFont(11), Qt::AlignRight);
+    drawLabel(painter, label.translated(0, 14), signedBytes(change), theme.mutedInk, uiFont(11),
+              Qt::AlignRight);
 }
 
 void paintOffload(QPainter& painter, const Frame& frame, NodeRange range) {
@@ -125,6 +127,26 @@ void paintOffload(QPainter& painter, const Frame& frame, NodeRange range) {
     if (bar.height() >= 24)
         drawLabel(painter, {bar.right() + 5, labelY(frame, bar) - 14, 50, 14}, QObject::tr("offload"), color,
                   uiFont(12, true));
+}
+
+/// The marker in hand while the estimate lags behind it, and what the drag has changed so far.
+void paintDrag(QPainter& painter, const Frame& frame) {
+    const Theme& theme = Theme::current();
+    const Viewport& viewport = frame.viewport;
+    const bool isCut = frame.inHand.kind == Selection::Kind::Cut;
+    const QRectF bracket = isCut ? QRectF() : viewport.bracket(frame.inHand.nodes, 0);
+    const double y = isCut ? viewport.cutY(frame.inHand.nodes.begin) : labelY(frame, bracket);
+    if (frame.inHand != frame.selection && isCut)
+        painter.fillRect(QRectF(0, y - 1, viewport.size.width(), 2), theme.accent);
+    else if (frame.inHand != frame.selection)
+        paintBracket(painter, bracket & QRectF({}, viewport.size).adjusted(0, -20, 0, 20), theme.accent,
+                     Qt::DotLine);
+
+    const QString text = effectOf(*frame.before, frame.evaluation.estimate);
+    const double width = textWidth(text, uiFont(11, true)) + 18;
+    const QRectF note(viewport.size.width() - width - 6, y - 10, width, 20);
+    fillRounded(painter, note, theme.accent, 10);
+    drawLabel(painter, note, text, theme.surface, uiFont(11, true), Qt::AlignHCenter);
 }
 
 /// What a press here would add.
@@ -154,23 +176,45 @@ void paintStageBands(QPainter& painter, const Frame& frame) {
         const double bottom = stage == count(cuts)
                                   ? size.height()
                                   : std::clamp(frame.viewport.cutY(cuts[stage]), 0.0, size.height());
-        painter.fillRect(
-            QRectF(0, top, size.width(), bottom - top),
-            Theme::current().tint(Theme::device(frame.evaluation.program.stages[stage].device), 0.08F));
+        if (bottom > top)
+            painter.fillRect(
+                QRect(0, qRound(top), qCeil(size.width()), qRound(bottom) - qRound(top)),
+                Theme::current().tint(Theme::device(frame.evaluation.program.stages[stage].device), 0.08F));
         top = bottom;
     }
 }
 
+void paintCutLines(QPainter& painter, const Frame& frame) {
+    const Theme& theme = Theme::current();
+    const QSize size = frame.viewport.size.toSize();
+    for (const NodeId cut : frame.evaluation.markers.cuts)
+        if (const int y = qRound(std::clamp(frame.viewport.cutY(cut), -5.0, size.height() + 5.0));
+            y >= 0 && y <= size.height())
+            for (int x = 0; x < size.width(); x += 9)
+                painter.fillRect(x, y - 1, 6, frame.selection == Selection::cut(cut) ? 2 : 1,
+                                 frame.selection == Selection::cut(cut) ? theme.accent : theme.ink);
+}
+
 void paintMarkers(QPainter& painter, const Frame& frame) {
-    for (const NodeRange region : frame.evaluation.markers.regions)
-        paintRegion(painter, frame, region);
+    const std::span<const Scene::Row> rows = frame.visibleRows();
+    const NodeRange visible{rows.front().member.nodes.begin, rows.back().member.nodes.end};
+    std::vector<NodeId> ends; // Of the regions around the next.
+    for (const NodeRange region : frame.evaluation.markers.regions) {
+        std::erase_if(ends, [&](NodeId end) { return end <= region.begin; });
+        if (region.overlaps(visible))
+            paintRegion(painter, frame, region, count(ends));
+        ends.push_back(region.end);
+    }
     for (const NodeRange range : frame.evaluation.markers.offloads)
-        paintOffload(painter, frame, range);
+        if (range.overlaps(visible))
+            paintOffload(painter, frame, range);
     if (frame.selection.kind == Selection::Kind::Cut)
         paintGoodStops(painter, frame);
     paintOffer(painter, frame);
     for (int index = 0; index < count(frame.evaluation.markers.cuts); ++index)
         paintCut(painter, frame, index);
+    if (frame.before && frame.inHand.kind != Selection::Kind::Nothing)
+        paintDrag(painter, frame);
 }
 
 } // namespace seamline

@@ -1,28 +1,35 @@
 #pragma once
 
+#include "ui/canvas/Neighbours.h"
+#include "ui/canvas/RowScales.h"
 #include "ui/canvas/Viewport.h"
-#include "ui/document/Document.h"
+#include "ui/document/Selection.h"
 
 #include <QPainter>
 
+#include <span>
+
 namespace seamline {
 
-/// What one frame of the canvas shows. Names and costs come from the scene's subject, which lags the
-/// evaluation's while a layout is under way.
+/// What one frame of the canvas shows, on screen or in a file.
 struct Frame {
     const Viewport& viewport;
-    const Evaluation& evaluation;
-    const Selection& selection;
+    const Evaluation& evaluation; ///< Of the scene's subject.
+    const RowScales& scales;
+    const Neighbours& neighbours;
+    Selection selection;
     Hit hovered;
+    // During a drag.
+    Selection inHand;
+    const Estimate* before = nullptr;
 
     const Scene& scene() const { return viewport.scene; }
-    const Graph& graph() const { return scene().subject->graph(); }
-    const CostTable& costs() const {
-        return scene().subject->costs(evaluation.estimate.devices.front().spec.backend);
-    }
-    /// The rows that are at least partly on screen.
+    const Graph& graph() const { return evaluation.graph(); }
+    const CostTable& costs() const { return evaluation.costs(); }
+
+    /// The rows that are at least partly on screen, with the labels under them.
     std::span<const Scene::Row> visibleRows() const {
-        const int first = scene().rowAt(viewport.toScene(0));
+        const int first = scene().rowAt(viewport.toScene(0) - Scene::rowGap);
         return std::span(scene().rows)
             .subspan(first, scene().rowAt(viewport.toScene(viewport.size.height())) + 1 - first);
     }
@@ -31,8 +38,29 @@ struct Frame {
 
 // In the order of painting.
 void paintStageBands(QPainter& painter, const Frame& frame);
-void paintGraph(QPainter& painter, const Frame& frame);
-void paintMarkers(QPainter& painter, const Frame& frame);
+void paintFrames(QPainter& painter, const Frame& frame);
+void paintEdges(QPainter& painter, const Frame& frame);
+void paintCutLines(QPainter& painter, const Frame& frame);
+void paintRows(QPainter& painter, const Frame& frame);
 void paintCostColumns(QPainter& painter, const Frame& frame);
+void paintMarkers(QPainter& painter, const Frame& frame);
+/// The columns' titles, and the legend of the colours.
+void paintHeadings(QPainter& painter, const Frame& frame);
+
+inline void paintCanvas(QPainter& painter, const Frame& frame) {
+    painter.setRenderHint(QPainter::Antialiasing);
+    paintStageBands(painter, frame);
+    painter.setClipRect(frame.viewport.graphArea().toRect());
+    paintFrames(painter, frame);
+    paintEdges(painter, frame);
+    painter.setClipping(false);
+    paintCutLines(painter, frame);
+    painter.setClipRect(frame.viewport.graphArea().toRect());
+    paintRows(painter, frame);
+    painter.setClipping(false);
+    paintCostColumns(painter, frame);
+    paintMarkers(painter, frame);
+    paintHeadings(painter, frame);
+}
 
 } // namespace seamline

@@ -39,6 +39,8 @@ Hit hitTest(const Viewport& viewport, const Markers& markers, QPointF point) {
     if (const Hit bracket = hitBrackets(viewport, markers, point); bracket.kind != Nothing)
         return bracket;
     for (const NodeId cut : markers.cuts | std::views::reverse) {
+        if (std::abs(point.y() - viewport.cutY(cut)) > 10)
+            continue;
         const QRectF pill = viewport.pill(cut);
         if (pill.contains(point))
             return {point.x() > pill.right() - 20 ? CutCloser : Cut, {cut, cut}};

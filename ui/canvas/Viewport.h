@@ -10,14 +10,18 @@ namespace seamline {
 struct Viewport {
     static constexpr double gutterWidth = 158;
     static constexpr double headingHeight = 26;
+    static constexpr double wideColumn = 92;
+    /// The button that chooses the colours stands before it.
+    static constexpr double legendLeft = gutterWidth + 140;
 
     const Scene& scene;
     QSizeF size;
     double zoom = 1;
     QPointF offset; ///< Where the scene's origin is.
 
-    double columnWidth() const { return size.width() < 900 ? 68 : 104; }
-    double columnsLeft() const { return size.width() - 3 * columnWidth(); }
+    int columnCount() const { return size.width() < 900 ? 2 : 3; }
+    double columnWidth() const { return size.width() < 900 ? 66 : wideColumn; }
+    double columnsLeft() const { return size.width() - columnCount() * columnWidth(); }
     QRectF graphArea() const {
         return {gutterWidth, 0, std::max(columnsLeft() - gutterWidth - 8, 1.0), size.height()};
     }

@@ -1,9 +1,13 @@
 #include "ui/document/Descriptions.h"
 
+#include "core/base/Units.h"
+#include "core/study/Sweeps.h"
 #include "ui/support/Theme.h"
 
 #include <QObject>
 
+#include <algorithm>
+#include <ranges>
 #include <set>
 
 namespace seamline {
@@ -32,7 +36,7 @@ QString nameOf(const Graph& graph, const CallMember& member) {
 
 QString kindOf(const Graph& graph, const CallMember& member) {
     if (member.call == none)
-        return qt(graph.nodes[member.nodes.begin].op);
+        return qt(graph.nodes[member.nodes.begin].op).remove(QStringLiteral(".default"));
     const ModuleCall& call = graph.calls[member.call];
     return call.className.empty() ? QObject::tr("%1 modules").arg(call.children.size()) : qt(call.className);
 }
@@ -78,6 +82,59 @@ int64_t keptBytes(const Evaluation& evaluation, NodeRange nodes) {
     for (const StorageId storage : kept)
         bytes += evaluation.graph().storages[storage].bytes;
     return bytes;
+}
+
+QString stageLabel(const Evaluation& evaluation, int stage) {
+    const DeviceChoices& devices = evaluation.plan.devices;
+    const int device = evaluation.program.stages[stage].device;
+    const QString label =
+        QObject::tr("Stage %1 · %2").arg(stage).arg(deviceLabel(evaluation.estimate, device));
+    const bool areAlike =
+        std::ranges::count(devices, devices.front().name, &DeviceChoice::name) == count(devices);
+    return areAlike ? label : label + " · " + qt(devices[device].name);
+}
+
+QString signedBytes(int64_t bytes) {
+    return (bytes < 0 ? "−" : "+") + qt(formatBytes(std::abs(bytes)));
+}
+
+QString signedSeconds(double seconds) {
+    return (seconds < 0 ? "−" : "+") + qt(formatSeconds(std::abs(seconds)));
+}
+
+QString effectOf(const Estimate& before, const Estimate& after) {
+    const auto growth = [&](int device) {
+        return after.devices[device].peak.total() - before.devices[device].peak.total();
+    };
+    const int device =
+        std::ranges::max(std::views::iota(0, std::min(count(before.devices), count(after.devices))), {},
+                         [&](int index) { return std::abs(growth(index)); });
+    return QObject::tr("%1 a step · %2 %3")
+        .arg(signedSeconds(after.stepSeconds - before.stepSeconds), deviceLabel(after, device),
+             signedBytes(growth(device)));
+}
+
+std::pair<Duration, Duration> timesOf(const Evaluation& evaluation, NodeRange nodes) {
+    Duration forward;
+    Duration backward;
+    const std::vector<Stage>& stages = evaluation.program.stages;
+    for (int index = evaluation.markers.stageOf(nodes.begin);
+         index < count(stages) && stages[index].nodes.begin < nodes.end; ++index) {
+        const Stage& stage = stages[index];
+        const DeviceCosts& costs = *evaluation.estimate.devices[stage.device].costs;
+        for (NodeId id = std::max(nodes.begin, stage.nodes.begin); id < std::min(nodes.end, stage.nodes.end);
+             ++id) {
+            forward += costs.node(id).forward;
+            backward += costs.node(id).backward;
+        }
+    }
+    return {forward, backward};
+}
+
+QString titleOfSize(const std::string& name) {
+    return name == "seq"               ? QObject::tr("Sequence")
+           : name == microbatchesSweep ? QObject::tr("Micro-batches")
+                                       : qt(name).left(1).toUpper() + qt(name).mid(1);
 }
 
 } // namespace seamline

@@ -24,4 +24,18 @@ QString marked(const std::string& figure, const Totals& totals);
 /// What checkpoints within `nodes` keep for one micro-batch in place of what their nodes would save.
 int64_t keptBytes(const Evaluation& evaluation, NodeRange nodes);
 
+/// "Stage 2 · GPU 2", with the device's name if the plan has several kinds.
+QString stageLabel(const Evaluation& evaluation, int stage);
+/// "+1.20 GiB" and "−22.0 ms".
+QString signedBytes(int64_t bytes);
+QString signedSeconds(double seconds);
+/// "−22.0 ms a step · GPU 1 +1.20 GiB", for the device whose peak changes most.
+QString effectOf(const Estimate& before, const Estimate& after);
+
+/// Forward and backward, each node on its own device.
+std::pair<Duration, Duration> timesOf(const Evaluation& evaluation, NodeRange nodes);
+
+/// "Sequence" for "seq".
+QString titleOfSize(const std::string& name);
+
 } // namespace seamline

@@ -6,122 +6,232 @@
 
 #include <QFileInfo>
 
+#include <algorithm>
+#include <utility>
+
 namespace seamline {
 
+/// It is pushed once its plan has been estimated, and holds only plans, since estimates are large.
 class Document::ChangePlan : public QUndoCommand {
 public:
-    ChangePlan(Document& document, const QString& act, Evaluation after)
-        : QUndoCommand(act), m_document(document), m_before(document.plan()), m_after(after.plan),
+    ChangePlan(Document& document, const QString& act, std::shared_ptr<const Evaluation> after)
+        : QUndoCommand(act), m_document(document), m_before(document.plan()), m_after(after->plan),
           m_ready(std::move(after)) {}
 
-    void undo() override { m_document.adopt(m_document.m_study->evaluate(m_before)); }
-
-    void redo() override {
-        std::optional<Evaluation> ready = std::exchange(m_ready, std::nullopt);
-        m_document.adopt(ready ? std::move(*ready) : m_document.m_study->evaluate(m_after));
-    }
+    void undo() override { restore(m_before); }
+    void redo() override { m_ready ? m_document.adopt(std::exchange(m_ready, nullptr)) : restore(m_after); }
 
 private:
+    void restore(const Plan& plan) {
+        m_document.drop(Task::Kind::Edit);
+        m_document.cancelPreview();
+        m_document.enqueue({Task::Kind::Restore, text(), [plan](Study&, const Plan&) { return plan; }});
+    }
+
     Document& m_document;
     Plan m_before;
     Plan m_after;
-    std::optional<Evaluation> m_ready; ///< Too large to keep for every step of the history.
+    std::shared_ptr<const Evaluation> m_ready;
 };
 
 Document::Document(Opened opened)
     : m_study(std::move(opened.study)), m_committed(std::move(opened.evaluation)),
-      m_planFile(std::move(opened.planFile)) {
+      m_planFile(std::move(opened.planFile)), m_isTrusted(opened.isTrusted),
+      m_lostPlaces(std::move(opened.lostPlaces)) {
     if (opened.isModified)
         m_undoStack.resetClean();
     connect(&m_undoStack, &QUndoStack::cleanChanged, this, &Document::fileChanged);
 }
 
-bool Document::change(const QString& act, const std::function<Plan(Plan)>& edit) {
-    Plan edited;
-    try {
-        edited = edit(plan());
-        Evaluation after = m_study->evaluate(edited);
-        if (after.plan != plan())
-            m_undoStack.push(new ChangePlan(*this, act, std::move(after)));
-        return true;
-    } catch (const Error& error) {
-        const QString message = tr("%1: %2").arg(act, qt(error.what()));
-        if (error.kind() != Error::Kind::NeedsTrace)
-            emit refused(message);
-        else if (m_study->isTraceable())
-            emit traceOffered(message, traceAt(edited.dims));
-        else
-            emit refused(tr("%1 Export it again at that size, or open its source.").arg(message));
-        // Controls that already show the refused value go back.
+void Document::change(const QString& act, Edit edit) {
+    cancelPreview();
+    enqueue({Task::Kind::Edit, act, std::move(edit)});
+}
+
+void Document::changeMarkers(const QString& act, const Markers& markers) {
+    change(act, settingMarkers(markers));
+}
+
+void Document::replacePlan(const QString& act, const Plan& plan) {
+    change(act, [plan](Study&, const Plan&) { return plan; });
+}
+
+void Document::changeMachine(std::function<Machine(Machine)> change) {
+    cancelPreview();
+    enqueue({Task::Kind::Restore, tr("Reading devices and measurements"),
+             [change = std::move(change)](Study& study, Plan plan) {
+                 study.setMachine(change(study.machine()));
+                 return plan;
+             }});
+}
+
+Document::Edit Document::settingMarkers(const Markers& markers) const {
+    return [markers, seen = m_committed](Study& study, Plan plan) {
+        if (study.subjectFor(plan) != seen->subject || plan != seen->plan)
+            throw badInput("the plan was still being changed. Try again.");
+        return study.withMarkers(std::move(plan), markers);
+    };
+}
+
+void Document::enqueue(Task task) {
+    m_tasks.push_back(std::move(task));
+    startNext();
+}
+
+void Document::startNext() {
+    if (!m_tasks.empty() && !m_job.isRunning()) {
+        const Task& next = m_tasks.front();
+        const auto work = [this, edit = next.edit, before = m_study,
+                           edited = plan()]() mutable -> std::function<void()> {
+            std::shared_ptr<const Evaluation> evaluation;
+            std::optional<Error> problem;
+            const auto study = std::make_shared<Study>(*before);
+            try {
+                edited = edit(*study, edited);
+                evaluation = std::make_shared<const Evaluation>(study->evaluate(edited));
+            } catch (const Error& error) {
+                problem = error;
+            } catch (const std::exception& error) {
+                problem = failure("{}", error.what());
+            }
+            return [this, study, evaluation, problem, dims = edited.dims] {
+                const Task task = std::move(m_tasks.front());
+                m_tasks.pop_front();
+                if (evaluation)
+                    m_study = study;
+                evaluation ? succeed(task, evaluation) : fail(task, *problem, dims);
+                startNext();
+            };
+        };
+        m_job.start(work, next.kind == Task::Kind::Preview ? m_patience.preview : m_patience.edit);
+    }
+    const bool isSlow = !m_tasks.empty() && m_tasks.front().kind != Task::Kind::Preview;
+    if (std::exchange(m_isAnnouncedBusy, isSlow) || isSlow)
+        emit busyWith(isSlow ? m_tasks.front().act : QString());
+}
+
+void Document::succeed(const Task& task, std::shared_ptr<const Evaluation> evaluation) {
+    if (task.kind == Task::Kind::Preview) {
+        m_preview = std::move(evaluation);
         emit planChanged();
-        return false;
+    } else if (task.kind == Task::Kind::Edit && evaluation->plan != plan()) {
+        m_undoStack.push(new ChangePlan(*this, task.act, std::move(evaluation)));
+    } else {
+        adopt(std::move(evaluation));
     }
+    if (task.selection.kind != Selection::Kind::Nothing)
+        select(task.selection);
 }
 
-OpenRequest Document::traceAt(const SymbolValues& dims) const {
-    return {.reference = plan().model,
-            .options = withInputsAt(plan().trace, *m_study->model().graph, dims),
-            .keptPlan = plan(),
-            .keptPlanFile = m_planFile};
-}
-
-bool Document::changeMarkers(const QString& act, const Markers& markers) {
-    return change(act, [&](Plan plan) { return m_study->withMarkers(std::move(plan), markers); });
-}
-
-bool Document::preview(const Markers& markers) {
-    if (m_preview && m_preview->markers == markers)
-        return true;
-    try {
-        m_preview = m_study->evaluate(m_study->withMarkers(plan(), markers));
-    } catch (const Error& error) {
-        emit refused(tr("Not there: %1").arg(qt(error.what())));
-        return false;
-    }
-    emit planChanged();
-    return true;
-}
-
-void Document::commitPreview(const QString& act) {
-    if (m_preview && m_preview->markers != m_committed.markers)
-        m_undoStack.push(new ChangePlan(*this, act, *std::exchange(m_preview, std::nullopt)));
+void Document::fail(const Task& task, const Error& error, const SymbolValues& dims) {
+    const QString message = tr("%1: %2").arg(task.act, qt(error.what()));
+    if (error.kind() != Error::Kind::NeedsTrace)
+        emit refused(message);
+    else if (m_study->isTraceable())
+        emit traceOffered(message, traceAt(dims));
     else
-        cancelPreview();
-}
-
-void Document::cancelPreview() {
-    if (m_preview)
+        emit refused(tr("%1 Export it again at that size, or open its source.").arg(message));
+    // Controls that already show the refused value go back.
+    if (task.kind != Task::Kind::Preview)
         adopt(m_committed);
 }
 
-void Document::setMachine(Machine machine) {
-    const Machine previous = m_study->machine();
-    try {
-        m_study->setMachine(std::move(machine));
-        adopt(m_study->evaluate(plan()));
-    } catch (const Error& error) {
-        m_study->setMachine(previous);
-        emit refused(qt(error.what()));
+void Document::drop(Task::Kind kind) {
+    if (!m_tasks.empty() && m_tasks.front().kind == kind)
+        m_job.abandon();
+    std::erase_if(m_tasks, [&](const Task& task) { return task.kind == kind; });
+    startNext();
+}
+
+void Document::cancelEdits() {
+    drop(Task::Kind::Edit);
+    adopt(m_committed);
+}
+
+void Document::settle() {
+    while (m_job.isRunning())
+        m_job.finish();
+}
+
+OpenRequest Document::reloading() const {
+    return {.reference = plan().model,
+            .options = plan().trace,
+            .trustsPlan = m_isTrusted,
+            .keptPlan = plan(),
+            .keptPlanFile = m_planFile,
+            .isKeptPlanModified = isModified()};
+}
+
+OpenRequest Document::traceAt(const SymbolValues& dims) const {
+    OpenRequest request = reloading();
+    request.options = withInputsAt(plan().trace, *m_study->model().graph, dims);
+    return request;
+}
+
+void Document::preview(const Markers& markers, const Selection& inHand) {
+    if (std::exchange(m_wanted, markers) == markers)
+        return;
+    m_inHand = inHand;
+    emit inHandMoved();
+    // Only the latest step is worth estimating.
+    if (m_tasks.size() > 1 && m_tasks.back().kind == Task::Kind::Preview)
+        m_tasks.pop_back();
+    enqueue({Task::Kind::Preview, tr("Not there"), settingMarkers(markers), inHand});
+}
+
+void Document::commitPreview(const QString& act) {
+    if (!m_wanted)
+        return;
+    if (!m_tasks.empty()) {
+        Task last{Task::Kind::Edit, act, settingMarkers(*std::exchange(m_wanted, std::nullopt)), m_inHand};
+        drop(Task::Kind::Preview);
+        enqueue(std::move(last));
+    } else if (m_preview && m_preview->markers != m_committed->markers) {
+        m_wanted.reset();
+        m_undoStack.push(new ChangePlan(*this, act, m_preview));
+    } else {
+        cancelPreview();
     }
 }
 
-void Document::adopt(Evaluation evaluation) {
+void Document::cancelPreview() {
+    if (!std::exchange(m_wanted, std::nullopt))
+        return;
+    drop(Task::Kind::Preview);
+    adopt(m_committed);
+}
+
+void Document::adopt(std::shared_ptr<const Evaluation> evaluation) {
     // Another loss or precision has other nodes, so positions from before may be past the end.
-    const bool keepsNodes = evaluation.graph().nodes.size() == m_committed.graph().nodes.size();
+    const bool keepsNodes = evaluation->graph().nodes.size() == m_committed->graph().nodes.size();
     m_committed = std::move(evaluation);
     m_preview.reset();
-    const bool isGone =
-        (m_selection.kind == Selection::Kind::Cut && !m_committed.markers.hasCut(m_selection.nodes.begin)) ||
-        (m_selection.kind == Selection::Kind::Region && !m_committed.markers.hasRegion(m_selection.nodes)) ||
-        (m_selection.kind == Selection::Kind::Offload && !m_committed.markers.hasOffload(m_selection.nodes));
-    if (isGone || !keepsNodes)
+    m_inHand = {};
+
+    using enum Selection::Kind;
+    const Markers& markers = m_committed->markers;
+    const auto [kind, nodes, call] = m_selection;
+    if (!keepsNodes || (kind == Cut && !markers.hasCut(nodes.begin)) ||
+        (kind == Region && !markers.hasRegion(nodes)) || (kind == Offload && !markers.hasOffload(nodes)) ||
+        (kind == Stage && m_committed->program.stages[markers.stageOf(nodes.begin)].nodes != nodes))
         select({});
     emit planChanged();
+    emit planSettled();
 }
 
 void Document::select(const Selection& selection) {
     if (std::exchange(m_selection, selection) != selection)
         emit selectionChanged();
+}
+
+void Document::reveal(const Selection& selection) {
+    select(selection);
+    emit revealed();
+}
+
+void Document::forgetLostPlaces() {
+    m_lostPlaces.clear();
+    emit planSettled();
 }
 
 QString Document::title() const {
@@ -134,6 +244,7 @@ QString Document::title() const {
 }
 
 bool Document::save(const QString& file) {
+    settle();
     try {
         savePlan(plan(), file.toStdString());
     } catch (const std::exception& error) {

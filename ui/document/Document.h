@@ -1,72 +1,98 @@
 #pragma once
 
-#include "core/graph/CallTree.h"
 #include "ui/document/OpenRequest.h"
+#include "ui/document/Selection.h"
+#include "ui/support/PatientJob.h"
 
 #include <QUndoStack>
 
+#include <deque>
+
 namespace seamline {
 
-/// What all views highlight and the inspector describes.
-struct Selection {
-    enum class Kind : uint8_t { Nothing, Member, Cut, Region, Offload };
-
-    Kind kind = Kind::Nothing;
-    NodeRange nodes;    ///< A cut is before `nodes.begin`.
-    CallId call = none; ///< Set for a member that is a module.
-
-    static Selection of(const CallMember& member) { return {Kind::Member, member.nodes, member.call}; }
-    static Selection cut(NodeId position) { return {Kind::Cut, {position, position}}; }
-    static Selection region(NodeRange nodes) { return {Kind::Region, nodes}; }
-    static Selection offload(NodeRange nodes) { return {Kind::Offload, nodes}; }
-
-    bool operator==(const Selection&) const = default;
-};
-
 /// The open model and plan, with its history. The plan is always valid: an impossible edit is refused.
+///
+/// Edits are estimated off the GUI thread, in the order in which they are made. Most have taken effect when
+/// their call returns, and a slow one does so later.
 class Document : public QObject {
     Q_OBJECT
 
 public:
+    /// Runs on another thread with a study of its own, so it must own what it reads. May throw Error.
+    using Edit = std::function<Plan(Study&, Plan)>;
+
+    /// How long the GUI thread waits for an edit, and for a step of a drag.
+    struct Patience {
+        std::chrono::milliseconds edit{80};
+        std::chrono::milliseconds preview{6};
+    };
+
     explicit Document(Opened opened);
 
-    Study& study() { return *m_study; }
+    void setPatience(Patience patience) { m_patience = patience; }
+
+    const Study& study() const { return *m_study; }
     QUndoStack& undoStack() { return m_undoStack; }
 
     /// What views show: the plan, or its preview during a drag. A reference lasts until planChanged().
-    const Evaluation& evaluation() const { return m_preview ? *m_preview : m_committed; }
+    const Evaluation& evaluation() const { return *snapshot(); }
+    /// The same, for keeping or for another thread.
+    const std::shared_ptr<const Evaluation>& snapshot() const { return m_preview ? m_preview : m_committed; }
     /// The plan as it was when the drag began.
-    const Evaluation& committed() const { return m_committed; }
-    const Plan& plan() const { return m_committed.plan; }
-    bool isPreviewing() const { return m_preview.has_value(); }
+    const Evaluation& committed() const { return *m_committed; }
+    const Plan& plan() const { return m_committed->plan; }
 
     /// Makes one undo step of the plan that `edit` returns. If that or the plan is refused, emits refused().
-    bool change(const QString& act, const std::function<Plan(Plan)>& edit);
-    bool changeMarkers(const QString& act, const Markers& markers);
-
+    void change(const QString& act, Edit edit);
+    void changeMarkers(const QString& act, const Markers& markers);
+    void replacePlan(const QString& act, const Plan& plan);
     /// Traces the model again at these sizes, and keeps the plan.
     OpenRequest traceAt(const SymbolValues& dims) const;
+    /// Reads or traces the model again as it was opened, and keeps the plan.
+    OpenRequest reloading() const;
 
-    /// Shows these markers without making them the plan. Returns false if they are impossible.
-    bool preview(const Markers& markers);
+    /// Shows these markers without making them the plan, and selects the one `inHand`.
+    void preview(const Markers& markers, const Selection& inHand);
     void commitPreview(const QString& act);
     void cancelPreview();
+    bool isPreviewing() const { return m_wanted.has_value(); }
+    /// Where the dragged marker is, which the estimate may not have reached yet.
+    const Selection& inHand() const { return m_inHand; }
+
+    bool isBusy() const { return !m_tasks.empty(); }
+    /// Drops the edits that have not taken effect yet.
+    void cancelEdits();
 
     /// Estimates the plan again with what is now known of the hardware. It is no step of the history.
-    void setMachine(Machine machine);
+    void changeMachine(std::function<Machine(Machine)> change);
 
     const Selection& selection() const { return m_selection; }
     void select(const Selection& selection);
+    /// Selects, and has the graph show it.
+    void reveal(const Selection& selection);
+
+    /// What the plan had before its model changed.
+    const std::vector<std::string>& lostPlaces() const { return m_lostPlaces; }
+    void forgetLostPlaces();
 
     const QString& planFile() const { return m_planFile; }
     /// "plan.json (model.pt2)", or only the model before the plan is saved.
     QString title() const;
     bool isModified() const { return !m_undoStack.isClean(); }
     bool save(const QString& file);
+    /// Waits for the edits that have not taken effect yet.
+    void settle();
 
 signals:
+    /// Also for each step of a drag.
     void planChanged();
+    /// Follows planChanged() when no drag is under way. Panels that are slow to fill wait for this.
+    void planSettled();
     void selectionChanged();
+    void revealed();
+    void inHandMoved();
+    /// An edit is taking a while. Empty once none is.
+    void busyWith(const QString& act);
     void fileChanged();
     void refused(const QString& message);
     /// Comes instead of refused() for sizes that `request` would trace the model at.
@@ -74,14 +100,36 @@ signals:
 
 private:
     class ChangePlan;
+    struct Task {
+        enum class Kind : uint8_t { Edit, Preview, Restore };
+        Kind kind = Kind::Edit;
+        QString act;
+        Edit edit;
+        Selection selection; ///< What to select once it has taken effect, if anything.
+    };
 
-    void adopt(Evaluation evaluation);
+    Edit settingMarkers(const Markers& markers) const;
+    void enqueue(Task task);
+    void startNext();
+    void succeed(const Task& task, std::shared_ptr<const Evaluation> evaluation);
+    void fail(const Task& task, const Error& error, const SymbolValues& dims);
+    /// Drops the tasks of this kind, even one that is running.
+    void drop(Task::Kind kind);
+    void adopt(std::shared_ptr<const Evaluation> evaluation);
 
-    std::shared_ptr<Study> m_study;
-    Evaluation m_committed;
-    std::optional<Evaluation> m_preview;
+    std::shared_ptr<const Study> m_study;
+    std::shared_ptr<const Evaluation> m_committed;
+    std::shared_ptr<const Evaluation> m_preview;
+    std::optional<Markers> m_wanted; ///< The latest of the drag.
+    Selection m_inHand;
     Selection m_selection;
     QString m_planFile;
+    bool m_isTrusted;
+    std::vector<std::string> m_lostPlaces;
+    Patience m_patience;
+    std::deque<Task> m_tasks; ///< The first is running.
+    bool m_isAnnouncedBusy = false;
+    PatientJob m_job;
     QUndoStack m_undoStack;
 };
 

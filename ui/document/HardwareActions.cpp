@@ -42,19 +42,20 @@ HardwareActions::HardwareActions(Document& document, RunController& runs, QWidge
     };
     connect(&runs, &RunController::started, this, follow);
     connect(&runs, &RunController::ended, this, follow);
-    connect(&document, &Document::planChanged, this, follow);
+    connect(&document, &Document::planSettled, this, follow);
     follow();
 }
 
 void HardwareActions::reload() {
-    Machine machine = m_document.study().machine();
-    machine.catalogue = Catalogue::builtIn();
-    machine.measurements = {};
-    machine.notices.clear();
-    machine = withUserDevices(std::move(machine));
-    if (useMeasurements.isChecked())
-        loadCachedMeasurements(machine);
-    m_document.setMachine(std::move(machine));
+    m_document.changeMachine([usesMeasurements = useMeasurements.isChecked()](Machine machine) {
+        machine.catalogue = Catalogue::builtIn();
+        machine.measurements = {};
+        machine.notices.clear();
+        machine = withUserDevices(std::move(machine));
+        if (usesMeasurements)
+            loadCachedMeasurements(machine);
+        return machine;
+    });
 }
 
 void HardwareActions::attempt(const std::function<std::string()>& work) {

@@ -23,13 +23,13 @@ public:
     /// What `add` and `save` do once the user has chosen a file.
     void addFile(const QString& file);
     void saveFile(const QString& file);
+    /// Reads the user's devices and measurements again, and estimates with them.
+    void reload();
 
 signals:
     void done(const QString& message);
 
 private:
-    /// Reads the user's devices and measurements again, and estimates with them.
-    void reload();
     void attempt(const std::function<std::string()>& work);
 
     Document& m_document;

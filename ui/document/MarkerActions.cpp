@@ -1,6 +1,7 @@
 #include "ui/document/MarkerActions.h"
 
 #include "core/graph/Outline.h"
+#include "ui/document/Placement.h"
 
 namespace seamline {
 namespace {
@@ -35,15 +36,28 @@ MarkerActions::MarkerActions(Document& document) : m_document(document) {
                                             : checkpoint)
             .trigger();
     });
-    connect(&document, &Document::planChanged, this, &MarkerActions::refresh);
+    previous.setText(tr("Select the previous marker"));
+    previous.setShortcut(Qt::Key_BracketLeft);
+    next.setText(tr("Select the next marker"));
+    next.setShortcut(Qt::Key_BracketRight);
+    connect(&previous, &QAction::triggered, this, [this] { selectMarker(-1); });
+    connect(&next, &QAction::triggered, this, [this] { selectMarker(1); });
+    connect(&placement, &QMenu::aboutToShow, this, [this] { fillPlacementMenu(placement, m_document); });
+    connect(&document, &Document::planSettled, this, &MarkerActions::refresh);
     connect(&document, &Document::selectionChanged, this, &MarkerActions::refresh);
     refresh();
 }
 
 void MarkerActions::refresh() {
+    // Buttons that came and went during a drag would move the panels around.
+    if (m_document.isPreviewing())
+        return;
     const Selection& selection = m_document.selection();
     const Markers& markers = m_document.evaluation().markers;
-    const bool canEdit = selection.kind != Selection::Kind::Nothing && !m_document.isPreviewing();
+    const bool canEdit = selection.kind != Selection::Kind::Nothing;
+    placement.setEnabled(canEdit);
+    placement.setTitle(canEdit ? tr("Run stage %1 on").arg(markers.stageOf(selection.nodes.begin))
+                               : tr("Run the stage on"));
     const std::vector<NodeRange> similar = similarRanges();
 
     const NodeRange range = selectedRange();
@@ -73,7 +87,7 @@ void MarkerActions::refresh() {
     };
     pin.setEnabled(canEdit && flipped != markers.pins);
     pin.setText(size(flipped) < size(markers.pins) ? tr("Unpin") : tr("Pin for Auto plan"));
-    remove.setEnabled(canEdit && selection.kind != Selection::Kind::Member);
+    remove.setEnabled(canEdit && selection.isMarker());
 }
 
 Markers MarkerActions::withPinFlipped() const {
@@ -91,6 +105,32 @@ Markers MarkerActions::withPinFlipped() const {
     else if (markers.hasOffload(range))
         flip(markers.pins.offloads, range);
     return markers;
+}
+
+void MarkerActions::selectMarker(int direction) {
+    const Markers& markers = m_document.evaluation().markers;
+    std::vector<Selection> all;
+    std::ranges::transform(markers.cuts, std::back_inserter(all), &Selection::cut);
+    std::ranges::transform(markers.regions, std::back_inserter(all), &Selection::region);
+    std::ranges::transform(markers.offloads, std::back_inserter(all), &Selection::offload);
+    if (all.empty())
+        return;
+    const auto start = [](const Selection& marker) { return marker.nodes.begin; };
+    std::ranges::stable_sort(all, {}, start);
+    const Selection& selection = m_document.selection();
+    const auto at = selection.isMarker() ? std::ranges::find(all, selection)
+                                         : std::ranges::lower_bound(all, selection.nodes.begin, {}, start);
+    const int step = direction > 0 && !selection.isMarker() ? 0 : direction;
+    m_document.reveal(all[(at - all.begin() + step + count(all)) % count(all)]);
+}
+
+void MarkerActions::showMenu(QWidget* parent, QPoint position) {
+    auto* menu = new QMenu(parent);
+    menu->setAttribute(Qt::WA_DeleteOnClose);
+    for (QAction* action : toggles() << placement.menuAction())
+        if (action->isEnabled())
+            menu->addAction(action);
+    menu->isEmpty() ? menu->deleteLater() : menu->popup(position);
 }
 
 void MarkerActions::toggleCut() {

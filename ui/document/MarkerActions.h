@@ -3,6 +3,7 @@
 #include "ui/document/Document.h"
 
 #include <QAction>
+#include <QMenu>
 
 namespace seamline {
 
@@ -22,13 +23,21 @@ public:
     QAction pin;    ///< Keeps the selected marker from Auto plan, or stops doing so.
     QAction remove; ///< Removes the selected cut, bracket or offload.
 
-    /// All but `remove`.
+    QAction previous; ///< Selects the cut, bracket or offload before the selection.
+    QAction next;
+    QMenu placement; ///< The devices for the selection's stage.
+
+    /// Pops up what applies to the selection.
+    void showMenu(QWidget* parent, QPoint position);
+
+    /// Those that add or remove something.
     QList<QAction*> toggles() {
         return {&cut, &checkpoint, &checkpointSimilar, &offload, &offloadSimilar, &pin};
     }
 
 private:
     void refresh();
+    void selectMarker(int direction);
     void toggleCut();
     /// The markers, with the pin of the selected one flipped. Unchanged if no marker is selected.
     Markers withPinFlipped() const;

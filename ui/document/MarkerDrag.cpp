@@ -3,6 +3,7 @@
 namespace seamline {
 
 void MarkerDrag::beginCut(NodeId position) {
+
     m_state = State::MovingCut;
     m_others = m_document.committed().markers;
     m_act = std::erase(m_others.cuts, position) > 0 ? Document::tr("Move cut") : Document::tr("Add cut");
@@ -23,14 +24,36 @@ void MarkerDrag::moveCut(const std::vector<NodeId>& stops, int index) {
                                 .graph()
                                 .withInserted(stops[std::clamp<ptrdiff_t>(index, first, end - 1)])
                                 .begin;
+    if (position < m_limits.begin)
+        return;
     Markers markers = m_others;
     markers.addCut(position);
     if (m_isPinned)
         markers.pins.cuts.push_back(position);
-    show(markers, Selection::cut(position));
+    m_document.preview(markers, Selection::cut(position));
+}
+
+void MarkerDrag::moveCutTo(NodeId position) {
+    moveCut({std::clamp(position, m_limits.begin, std::max(m_limits.begin, m_limits.end - 1))}, 0);
+}
+
+void MarkerDrag::nudgeCut(NodeId position, const std::vector<NodeId>& stops, int direction, bool isFree) {
+    beginCut(position);
+    const auto [at, after] = std::ranges::equal_range(stops, position);
+    if (isFree)
+        moveCutTo(direction < 0 ? position - 1 : m_document.committed().graph().withInserted(position).end);
+    else if (direction < 0 ? at != stops.begin() : after != stops.end())
+        moveCut(stops, static_cast<int>(direction < 0 ? at - stops.begin() - 1 : after - stops.begin()));
+}
+
+void MarkerDrag::beginResize(NodeRange region, NodeRange fixedRow, bool movesStart) {
+    beginRegion(movesStart ? NodeRange{std::clamp(fixedRow.begin, region.begin, region.end - 1), region.end}
+                           : NodeRange{region.begin, std::clamp(fixedRow.end, region.begin + 1, region.end)},
+                region);
 }
 
 void MarkerDrag::beginRegion(NodeRange anchor, std::optional<NodeRange> replaced) {
+
     m_state = State::StretchingRegion;
     m_act = replaced ? Document::tr("Resize checkpoint") : Document::tr("Add checkpoint");
     m_others = m_document.committed().markers;
@@ -41,21 +64,25 @@ void MarkerDrag::beginRegion(NodeRange anchor, std::optional<NodeRange> replaced
     stretchRegion(m_original);
 }
 
+void MarkerDrag::beginSliding(NodeRange region) {
+    beginRegion(region, region);
+    m_state = State::SlidingRegion;
+    m_act = Document::tr("Move checkpoint");
+}
+
 void MarkerDrag::stretchRegion(NodeRange nodes) {
-    const NodeRange region = m_document.committed().graph().withInserted(
-        {std::min(m_anchor.begin, nodes.begin), std::max(m_anchor.end, nodes.end)});
+    placeRegion({std::min(m_anchor.begin, nodes.begin), std::max(m_anchor.end, nodes.end)});
+}
+
+void MarkerDrag::placeRegion(NodeRange nodes) {
+    const NodeRange region = m_document.committed().graph().withInserted(nodes);
     Markers markers = m_others;
     std::erase_if(markers.regions,
                   [&](NodeRange other) { return region.contains(other) && !m_original.contains(other); });
     markers.addRegion(region);
     if (m_isPinned)
         markers.pins.regions.push_back(region);
-    show(markers, Selection::region(region));
-}
-
-void MarkerDrag::show(const Markers& markers, const Selection& selection) {
-    if (m_document.preview(markers))
-        m_document.select(selection);
+    m_document.preview(markers, Selection::region(region));
 }
 
 void MarkerDrag::finish() {

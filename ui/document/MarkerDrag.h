@@ -8,7 +8,7 @@ namespace seamline {
 /// Views translate the pointer into nodes, so the graph and the overview strip share this.
 class MarkerDrag {
 public:
-    enum class State : uint8_t { Idle, MovingCut, StretchingRegion };
+    enum class State : uint8_t { Idle, MovingCut, StretchingRegion, SlidingRegion };
 
     explicit MarkerDrag(Document& document) : m_document(document) {}
 
@@ -19,18 +19,25 @@ public:
     void beginCut(NodeId position);
     /// Moves it to the stop at `index`, or as near as the cuts on either side allow. Stops ascend.
     void moveCut(const std::vector<NodeId>& stops, int index);
+    /// Likewise, to any node.
+    void moveCutTo(NodeId position);
+    /// Picks up a cut, and moves it by one stop, or by one node if it is free.
+    void nudgeCut(NodeId position, const std::vector<NodeId>& stops, int direction, bool isFree);
 
     /// Starts a bracket that always covers `anchor`: a new one, or `replaced` being resized.
     void beginRegion(NodeRange anchor, std::optional<NodeRange> replaced = std::nullopt);
+    /// Picks up one end of a bracket, which keeps the row at its other end.
+    void beginResize(NodeRange region, NodeRange fixedRow, bool movesStart);
     /// Makes it reach from its anchor over these nodes. It swallows the brackets that it grows over.
     void stretchRegion(NodeRange nodes);
+    /// Picks up a whole bracket, for placeRegion() to move.
+    void beginSliding(NodeRange region);
+    void placeRegion(NodeRange nodes);
 
     void finish();
     void cancel();
 
 private:
-    void show(const Markers& markers, const Selection& selection);
-
     Document& m_document;
     State m_state = State::Idle;
     QString m_act;
@@ -40,5 +47,11 @@ private:
     NodeRange m_anchor;
     NodeRange m_original;
 };
+
+/// Whether these keys make a drag stop at any node, instead of snapping. Some desktops keep Alt to
+/// themselves.
+inline bool freesDrag(Qt::KeyboardModifiers modifiers) {
+    return modifiers.testAnyFlags(Qt::ShiftModifier | Qt::AltModifier);
+}
 
 } // namespace seamline

@@ -3,37 +3,17 @@
 #include "core/device/UserFiles.h"
 #include "core/plan/PlanFile.h"
 #include "core/remote/Worker.h"
-#include "core/study/Samples.h"
+#include "core/study/StartingPlans.h"
 
 #include <QFileInfo>
 
 namespace seamline {
 namespace {
 
-/// A sample starts out cut, so that there is something to drag.
-Plan firstPlan(Study& study, const Sample* sample) {
-    Plan plan = study.defaultPlan();
-    const Machine& machine = study.machine();
-    const bool hasDevices = sample && !sample->devices.empty();
-    plan.devices = hasDevices ? parseDevices(sample->devices, machine)
-                              : localDevices(machine, std::max(sample ? 2 : 1, count(machine.gpus)));
-    try {
-        return study
-            .evaluate(study.balanced(study.withOwnCheckpoints(plan), Balance::Flops, count(plan.devices)))
-            .plan;
-    } catch (const Error&) {
-        // A model that cannot be cut there should still open.
-        return study.defaultPlan();
-    }
-}
-
-/// Throws if the plan does not suit the new trace, which leaves the old one open.
-Plan carriedOver(Plan plan, const Study& study) {
-    const Plan fresh = study.defaultPlan();
-    plan.trace = fresh.trace;
-    plan.fingerprint = fresh.fingerprint;
-    plan.dims = fresh.dims;
-    return plan;
+Opened evaluated(const std::shared_ptr<Study>& study, const Plan& plan, Opened opened) {
+    opened.evaluation = std::make_shared<const Evaluation>(study->evaluate(plan));
+    opened.study = study;
+    return opened;
 }
 
 } // namespace
@@ -43,22 +23,33 @@ Opened OpenRequest::open(const std::function<void(const std::string&)>& progress
     TraceContext context{.python = python, .ignoresCache = ignoresCache, .progress = progress, .stop = stop};
     Machine machine = detectMachine();
     loadCachedMeasurements(machine);
+    // A plan may have opened from the cache, with nobody asked.
+    context.isTrusted = trustsPlan || (!namesPlan(reference) && !keptPlan);
+
     if (namesPlan(reference)) {
         Plan plan = loadPlan(reference);
-        context.isTrusted = trustsPlan;
-        return withContext(reference, [&]() -> Opened {
-            auto study = std::make_shared<Study>(Study::of(plan, machine, context));
-            return {study, study->evaluate(plan),
-                    QFileInfo(QString::fromStdString(reference)).absoluteFilePath()};
+        return withContext(reference, [&] {
+            const auto study = std::make_shared<Study>(Study::of(plan, machine, context));
+            return evaluated(study, plan,
+                             {.planFile = QFileInfo(QString::fromStdString(reference)).absoluteFilePath(),
+                              .isTrusted = context.isTrusted});
         });
     }
-    // A plan may have opened from the cache, with nobody asked.
-    context.isTrusted = trustsPlan || keptPlanFile.isEmpty();
-    auto study = std::make_shared<Study>(reference, options, machine, context);
-    return withContext(reference, [&]() -> Opened {
-        if (keptPlan)
-            return {study, study->evaluate(carriedOver(*keptPlan, *study)), keptPlanFile, true};
-        return {study, study->evaluate(firstPlan(*study, findSample(reference)))};
+
+    const auto study = std::make_shared<Study>(reference, options, machine, context);
+    return withContext(reference, [&] {
+        if (!keptPlan)
+            return evaluated(study, firstPlan(*study), {.isTrusted = true});
+        Plan plan = *keptPlan;
+        if (plan.trace != options)
+            plan.dims = study->defaultPlan().dims;
+        const CarriedOver carried = carriedOver(plan, *study);
+        return evaluated(study, carried.plan,
+                         {.planFile = keptPlanFile,
+                          .isModified = isKeptPlanModified || carried.plan != *keptPlan,
+                          .isTrusted = context.isTrusted,
+                          .takesOver = true,
+                          .lostPlaces = carried.lost});
     });
 }
 

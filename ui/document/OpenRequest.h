@@ -8,10 +8,13 @@ namespace seamline {
 
 /// A model with a plan, as read off the GUI thread.
 struct Opened {
-    std::shared_ptr<Study> study;
-    Evaluation evaluation;
+    std::shared_ptr<const Study> study;
+    std::shared_ptr<const Evaluation> evaluation;
     QString planFile; ///< Empty if a model was opened.
     bool isModified = false;
+    bool isTrusted = false; ///< The user has named the model's source, or agreed to run it.
+    bool takesOver = false; ///< Its plan was the request's.
+    std::vector<std::string> lostPlaces;
 };
 
 /// What to open, and how to trace it if need be.
@@ -22,9 +25,10 @@ struct OpenRequest {
     bool trustsPlan = false;
     bool ignoresCache = false;
 
-    /// For tracing the open model again: the plan that the new trace takes over, and its file.
+    /// For opening a plan's model again: the plan to carry over, and its file.
     std::optional<Plan> keptPlan;
     QString keptPlanFile;
+    bool isKeptPlanModified = false;
 
     /// May take minutes. Throws Error.
     Opened open(const std::function<void(const std::string&)>& progress, const std::stop_token& stop) const;

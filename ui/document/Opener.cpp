@@ -4,14 +4,26 @@
 
 namespace seamline {
 
+Opener::Opener() {
+    m_patience.setSingleShot(true);
+    m_patience.setInterval(400);
+    connect(&m_patience, &QTimer::timeout, this,
+            [this] { emit progressed(tr("Opening %1").arg(m_reference)); });
+}
+
 void Opener::start(const OpenRequest& request) {
     cancel();
     m_isBusy = true;
+    m_reference = qt(request.reference);
+    m_patience.start();
     m_job.start([this, request](const std::stop_token& stop, const StoppableJob::Post& post) {
         try {
             const Opened result = request.open(
                 [&](const std::string& text) {
-                    post([this, text = qt(request.reference + ": " + text)] { emit progressed(text); });
+                    post([this, text = qt(request.reference + ": " + text)] {
+                        m_patience.stop();
+                        emit progressed(text);
+                    });
                 },
                 stop);
             post([this, result] {
@@ -31,6 +43,7 @@ void Opener::start(const OpenRequest& request) {
 
 void Opener::cancel() {
     m_job.stop();
+    m_patience.stop();
     if (std::exchange(m_isBusy, false))
         emit stopped();
 }

@@ -4,6 +4,7 @@
 #include "ui/support/StoppableJob.h"
 
 #include <QObject>
+#include <QTimer>
 
 namespace seamline {
 
@@ -12,12 +13,14 @@ class Opener : public QObject {
     Q_OBJECT
 
 public:
+    Opener();
+
     void start(const OpenRequest& request);
     void cancel();
     bool isBusy() const { return m_isBusy; }
 
 signals:
-    /// Only while a model is traced.
+    /// Only if it takes a while.
     void progressed(const QString& text);
     /// Comes before either of the next two, and alone after cancel().
     void stopped();
@@ -26,6 +29,8 @@ signals:
 
 private:
     bool m_isBusy = false;
+    QString m_reference;
+    QTimer m_patience;
     StoppableJob m_job;
 };
 

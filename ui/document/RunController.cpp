@@ -8,10 +8,11 @@ namespace seamline {
 void RunController::start() {
     if (m_isRunning)
         return;
+    m_document.settle();
     RunRequest request = options;
     request.modelFile = m_document.study().model().file;
     // Each kind of plan has only one of these to save.
-    (request.plan.isInference ? request.gradientsFile : request.outputsFile).clear();
+    (m_document.plan().isInference ? request.gradientsFile : request.outputsFile).clear();
     const std::vector<Path> precious = {m_document.planFile().toStdString(), m_document.study().model().file};
 
     m_result.reset();
@@ -64,7 +65,11 @@ void RunController::launch(const QString& noun, Job job, std::function<void()> f
         const RunObserver observer{
             .progress =
                 [&](const Progress& progress) {
-                    post([this, progress] { emit progressed(qt(progress.text), progress.fraction); });
+                    post([this, progress] {
+                        emit progressed(qt(progress.text), progress.fraction);
+                        if (progress.loss)
+                            emit lossFound(*progress.loss);
+                    });
                 },
             .notice = [&](const Notice& notice) { post([this, notice] { emit noticed(qt(notice.text)); }); }};
         QString problem;

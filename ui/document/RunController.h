@@ -38,6 +38,7 @@ public:
 signals:
     void started();
     void progressed(const QString& text, double fraction);
+    void lossFound(double loss);
     void noticed(const QString& text);
     /// The cache of measurements may have changed.
     void measured();

@@ -1,6 +1,10 @@
 #include "ui/document/Searches.h"
 
+#include "core/base/Units.h"
 #include "ui/support/Theme.h"
+
+#include <QApplication>
+#include <QInputDialog>
 
 #include <utility>
 
@@ -13,9 +17,8 @@ Searches::Searches(Document& document) : m_document(document) {
            "pinned stays."));
     fit.setText(tr("Fit to memory"));
     squareRoot.setText(tr("Checkpoint by the square-root rule"));
-    mayOffload.setText(tr("May offload to the host"));
-    mayOffload.setCheckable(true);
-    mayOffload.setChecked(true);
+    hostMemory.setText(tr("Most to offload from a device…"));
+    connect(&hostMemory, &QAction::triggered, this, &Searches::askForHostMemory);
     bindPin(keepSchedule, tr("Keep the schedule"), &PlanPins::schedule);
     bindPin(keepBatch, tr("Keep the size of a micro-batch"), &PlanPins::batch);
     bindPin(keepOrder, tr("Keep the order of devices"), &PlanPins::deviceOrder);
@@ -24,8 +27,8 @@ Searches::Searches(Document& document) : m_document(document) {
             [this] { isRunning() ? cancel() : replacePlan(tr("Auto plan"), &seamline::autoPlan); });
     connect(&fit, &QAction::triggered, this, [this] { replacePlan(fit.text(), &fitToMemory); });
     connect(&squareRoot, &QAction::triggered, this, [this] {
-        m_document.change(squareRoot.text(), [this](Plan plan) {
-            return m_document.study().withSquareRootCheckpoints(std::move(plan));
+        m_document.change(squareRoot.text(), [](Study& study, Plan plan) {
+            return study.withSquareRootCheckpoints(std::move(plan));
         });
     });
     connect(&document, &Document::planChanged, this, [this] {
@@ -41,13 +44,30 @@ void Searches::bindPin(QAction& action, const QString& text, bool PlanPins::* pi
     action.setCheckable(true);
     action.setChecked(m_document.plan().pins.*pin);
     connect(&action, &QAction::triggered, this, [this, text, pin](bool isOn) {
-        m_document.change(text, [&](Plan plan) {
+        m_document.change(text, [pin, isOn](Study&, Plan plan) {
             plan.pins.*pin = isOn;
             return plan;
         });
     });
-    connect(&m_document, &Document::planChanged, &action,
+    connect(&m_document, &Document::planSettled, &action,
             [this, &action, pin] { action.setChecked(m_document.plan().pins.*pin); });
+}
+
+void Searches::askForHostMemory() {
+    bool isAccepted = false;
+    const QString text =
+        QInputDialog::getText(QApplication::activeWindow(), tr("Auto plan"),
+                              tr("The most to offload from each device, such as 16 GiB.\n0 is nothing, and "
+                                 "empty is what the host has."),
+                              QLineEdit::Normal, m_hostBytes ? qt(formatBytes(*m_hostBytes)) : QString(),
+                              &isAccepted)
+            .trimmed();
+    try {
+        if (isAccepted)
+            m_hostBytes = text.isEmpty() ? std::nullopt : std::optional(parseBytes(text.toStdString(), 0));
+    } catch (const Error& error) {
+        emit m_document.refused(qt(error.what()));
+    }
 }
 
 void Searches::refresh() {
@@ -60,10 +80,10 @@ void Searches::refresh() {
 
 void Searches::start(const QString& act, Search search) {
     m_document.cancelPreview();
+    m_document.settle();
     m_plan = m_document.plan();
-    const std::optional<int64_t> hostBytes =
-        mayOffload.isChecked() ? std::nullopt : std::optional<int64_t>(0);
-    m_job.start([this, act, search = std::move(search), hostBytes, study = m_document.study(),
+
+    m_job.start([this, act, search = std::move(search), hostBytes = m_hostBytes, study = m_document.study(),
                  plan = *m_plan](const std::stop_token& stop, const StoppableJob::Post& post) mutable {
         const auto progress = [&](const std::string& text) {
             post([this, text = tr("%1: %2").arg(act, qt(text))] { emit progressed(text); });
@@ -71,7 +91,7 @@ void Searches::start(const QString& act, Search search) {
         std::function<void()> finish;
         try {
             Planner planner(study, {.hostBytes = hostBytes, .progress = progress, .stop = stop});
-            finish = search(planner, plan);
+            finish = search(planner, plan, {progress, stop});
         } catch (const std::exception& error) {
             finish = [this, text = tr("%1: %2").arg(act, qt(error.what()))] {
                 emit m_document.refused(text);
@@ -95,12 +115,12 @@ void Searches::cancel() {
 }
 
 void Searches::replacePlan(const QString& act, Plan (*find)(Planner&, const Plan&)) {
-    start(act, [this, act, find](Planner& planner, const Plan& plan) {
+    start(act, [this, act, find](Planner& planner, const Plan& plan, const Control&) {
         return [this, act, found = find(planner, plan)] {
             if (found == m_document.plan())
                 emit m_document.refused(tr("%1 finds nothing better than this plan.").arg(act));
             else
-                m_document.change(act, [&](const Plan&) { return found; });
+                m_document.replacePlan(act, found);
         };
     });
 }

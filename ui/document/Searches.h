@@ -13,8 +13,13 @@ class Searches : public QObject {
     Q_OBJECT
 
 public:
+    /// The planner already has these.
+    struct Control {
+        std::function<void(const std::string&)> progress;
+        std::stop_token stop;
+    };
     /// Runs on the search's thread, and returns what to do with the result on this one.
-    using Search = std::function<std::function<void()>(Planner&, const Plan&)>;
+    using Search = std::function<std::function<void()>(Planner&, const Plan&, const Control&)>;
 
     explicit Searches(Document& document);
 
@@ -24,9 +29,9 @@ public:
     QAction keepSchedule;
     QAction keepBatch;
     QAction keepOrder;
-    QAction mayOffload;
+    QAction hostMemory;
 
-    QList<QAction*> settings() { return {&keepSchedule, &keepBatch, &keepOrder, &mayOffload}; }
+    QList<QAction*> settings() { return {&keepSchedule, &keepBatch, &keepOrder, &hostMemory}; }
 
     void start(const QString& act, Search search);
     void cancel();
@@ -41,10 +46,12 @@ private:
     /// Makes one undo step of the plan that `find` returns.
     void replacePlan(const QString& act, Plan (*find)(Planner&, const Plan&));
     void bindPin(QAction& action, const QString& text, bool PlanPins::* pin);
+    void askForHostMemory();
     void refresh();
 
     Document& m_document;
     std::optional<Plan> m_plan; ///< The one that the running search began with.
+    std::optional<int64_t> m_hostBytes;
     StoppableJob m_job;
 };
 

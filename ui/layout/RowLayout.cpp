@@ -5,6 +5,7 @@
 #include <graphviz/gvc.h>
 #include <graphviz/gvplugin.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <memory>
@@ -17,6 +18,8 @@ namespace {
 
 constexpr double pointsPerInch = 72;
 constexpr size_t mostRemembered = 4096;
+/// `dot` takes about 10 ms for so many, and far longer for more.
+constexpr int mostRowsForDot = 40;
 
 /// With `dot` linked in, Graphviz needs no configuration file and loads no renderers.
 GVC_t* context() {
@@ -87,9 +90,31 @@ RowLayout askDot(const RowGraph& rows) {
     return layout;
 }
 
+/// All boxes in one column, with the edges that skip some on tracks to its left.
+RowLayout inOneColumn(const RowGraph& rows) {
+    constexpr double trackGap = 10;
+    RowLayout layout{.centres = std::vector(rows.widths.size(), 0.0)};
+    std::vector<int> trackEnds;
+    const double left = -std::ranges::max(rows.widths) / 2;
+    for (const auto& [from, to] : rows.edges) {
+        std::vector<double>& passes = layout.passes.emplace_back();
+        if (to == from + 1)
+            continue;
+        const auto track =
+            std::ranges::find_if(trackEnds, [&](int end) { return end <= from; }) - trackEnds.begin();
+        trackEnds.resize(std::max<size_t>(trackEnds.size(), track + 1));
+        trackEnds[track] = to;
+        passes.assign(to - from - 1, left - trackGap * static_cast<double>(track + 1));
+    }
+    return layout;
+}
+
 } // namespace
 
 RowLayout layOutRows(const RowGraph& graph) {
+    if (count(graph.widths) > mostRowsForDot ||
+        std::ranges::all_of(graph.edges, [](auto edge) { return edge.second == edge.first + 1; }))
+        return inOneColumn(graph);
     static std::mutex mutex;
     static std::map<RowGraph, RowLayout> remembered;
     const std::scoped_lock lock(mutex);

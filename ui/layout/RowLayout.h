@@ -20,8 +20,9 @@ struct RowLayout {
     std::vector<std::vector<double>> passes;
 };
 
-/// Asks Graphviz's `dot`, and remembers the answer for identical blocks. Its time grows quickly with the
-/// rows and with how far edges reach, so keep both small. Calls from several threads take turns.
+/// Asks Graphviz's `dot`, and remembers the answer for identical blocks. Its time grows quickly with the rows
+/// and with how far edges reach, so keep edges short. Many rows, or a mere chain, are set in one column
+/// instead. The edges must be sorted. Any thread may call this.
 RowLayout layOutRows(const RowGraph& graph);
 
 } // namespace seamline

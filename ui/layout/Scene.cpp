@@ -5,6 +5,8 @@
 namespace seamline {
 namespace {
 
+constexpr size_t edgesPerChunk = 128;
+
 NodeId beginOf(const Scene::Row& row) {
     return row.member.nodes.begin;
 }
@@ -32,9 +34,23 @@ const Scene::Row* Scene::findRow(const CallMember& member) const {
 
 double Scene::cutY(NodeId position) const {
     const auto next = std::ranges::lower_bound(rows, position, {}, beginOf);
-    if (next != rows.begin() && !next[-1].isHeader() && next[-1].member.nodes.contains(position))
-        return next[-1].rect.center().y();
-    return next == rows.end() ? rows.back().rect.bottom() + rowGap / 2 : next->rect.top() - rowGap / 2;
+    if (next != rows.begin() && !next[-1].isHeader() && next[-1].member.nodes.contains(position)) {
+        const NodeRange nodes = next[-1].member.nodes;
+        return next[-1].rect.top() + rowHeight * (position - nodes.begin) / (nodes.end - nodes.begin);
+    }
+    return next == rows.end() ? rows.back().rect.bottom() + rowGap / 2 : next->rect.top() - rowGap * 0.4;
+}
+
+NodeId Scene::positionNear(double y) const {
+    const Row& row = leafNear(y);
+    const NodeRange nodes = row.member.nodes;
+    return nodes.begin +
+           qRound(std::clamp((y - row.rect.top()) / rowHeight, 0.0, 1.0) * (nodes.end - nodes.begin));
+}
+
+bool Scene::shows(NodeId node) const {
+    const auto next = std::ranges::upper_bound(rows, node, {}, beginOf);
+    return next != rows.begin() && !next[-1].isHeader() && next[-1].member.nodes.contains(node);
 }
 
 int Scene::cutStopNear(double y) const {
@@ -60,6 +76,30 @@ std::pair<double, double> Scene::spanOf(NodeRange nodes) const {
     if (first == end)
         return {cutY(nodes.begin) - rowGap / 4, cutY(nodes.begin) + rowGap / 4};
     return {first->rect.top(), end[-1].rect.bottom()};
+}
+
+void Scene::indexEdges() {
+    for (Edge& edge : edges) {
+        // Edges only ever lead down.
+        edge.top = edge.path.elementAt(0).y;
+        edge.bottom = edge.path.currentPosition().y();
+    }
+    std::ranges::sort(edges, {}, &Edge::top);
+    chunkBottoms.assign((edges.size() + edgesPerChunk - 1) / edgesPerChunk, 0);
+    for (size_t index = 0; index < edges.size(); ++index)
+        chunkBottoms[index / edgesPerChunk] =
+            std::max(chunkBottoms[index / edgesPerChunk], edges[index].bottom);
+}
+
+std::vector<const Scene::Edge*> Scene::edgesBetween(double top, double bottom) const {
+    std::vector<const Edge*> found;
+    for (size_t index = 0; index < edges.size() && edges[index].top <= bottom; ++index) {
+        if (chunkBottoms[index / edgesPerChunk] < top)
+            index += edgesPerChunk - 1;
+        else if (edges[index].bottom >= top)
+            found.push_back(&edges[index]);
+    }
+    return found;
 }
 
 } // namespace seamline

@@ -1,8 +1,8 @@
 #include "ui/panels/MemoryPanel.h"
 
 #include "core/base/Units.h"
+#include "ui/charts/MemoryChart.h"
 #include "ui/document/Descriptions.h"
-#include "ui/panels/MemoryChart.h"
 #include "ui/support/Theme.h"
 
 #include <QComboBox>
@@ -16,7 +16,6 @@
 namespace seamline {
 namespace {
 
-constexpr int timeSlices = 600;
 constexpr int mostOfOneKind = 100;
 constexpr int nodeRole = Qt::UserRole;
 
@@ -33,12 +32,12 @@ QTreeWidgetItem* makeRow(const QString& name, const QString& type, int64_t bytes
 MemoryPanel::MemoryPanel(Document& document)
     : m_document(document), m_device(new QComboBox), m_where(plainLabel({}, "muted")),
       m_chart(new MemoryChart), m_tensors(new QTreeWidget) {
-    setProperty("role", "panel");
+
     m_device->setAccessibleName(tr("Device to explain"));
     m_device->setSizeAdjustPolicy(QComboBox::AdjustToContents);
     m_where->setObjectName("peakPlace");
     m_where->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
-    m_tensors->setAccessibleName(tr("Alive at the peak"));
+    m_tensors->setAccessibleName(tr("Tensors alive"));
     m_tensors->setColumnCount(3);
     m_tensors->setHeaderHidden(true);
     m_tensors->setUniformRowHeights(true);
@@ -60,46 +59,86 @@ MemoryPanel::MemoryPanel(Document& document)
     layout->setColumnStretch(0, 3);
     layout->setColumnStretch(1, 2);
 
-    connect(&document, &Document::planChanged, this, &MemoryPanel::refresh);
+    // During a drag it follows as fast as it can.
+    connect(&document, &Document::planChanged, this, [this] {
+        if (!m_isCharting)
+            invalidate();
+    });
     connect(m_device, &QComboBox::activated, this, &MemoryPanel::refresh);
+    connect(m_chart, &MemoryChart::momentChosen, this, &MemoryPanel::explain);
+    connect(&document, &Document::selectionChanged, this, [this] {
+        const Selection& selection = m_document.selection();
+        if (selection.kind != Selection::Kind::Stage)
+            return;
+        m_device->setCurrentIndex(m_document.evaluation().deviceOf(selection.nodes.begin));
+        invalidate();
+    });
     const auto choose = [this](QTreeWidgetItem* row) {
-        if (const NodeId node = row->data(0, nodeRole).toInt(); node != none)
-            emit memberChosen({none, {node, node + 1}});
+        if (const NodeId node = row->data(0, nodeRole).toInt();
+            node != none && m_shown->subject == m_document.evaluation().subject)
+            m_document.reveal(Selection::of({none, {node, node + 1}}));
     };
     connect(m_tensors, &QTreeWidget::itemClicked, this, choose);
     connect(m_tensors, &QTreeWidget::itemActivated, this, choose);
 }
 
-void MemoryPanel::showEvent(QShowEvent* /*event*/) {
-    refresh();
-}
-
 void MemoryPanel::refresh() {
-    if (!isVisible())
-        return;
     const Evaluation& evaluation = m_document.evaluation();
     const Estimate& estimate = evaluation.estimate;
     // It starts on the device with the least to spare.
     const auto fullest = std::ranges::min_element(estimate.devices, {}, &DeviceEstimate::spareBytes);
     const int device = m_device->count() > 0 ? std::min(m_device->currentIndex(), count(estimate.devices) - 1)
                                              : static_cast<int>(fullest - estimate.devices.begin());
-    m_device->clear();
-    for (int index = 0; index < count(estimate.devices); ++index)
-        m_device->addItem(deviceLabel(estimate, index));
-    m_device->setCurrentIndex(device);
+    if (!m_document.isPreviewing() || m_device->count() != count(estimate.devices)) {
+        m_device->clear();
+        for (int index = 0; index < count(estimate.devices); ++index)
+            m_device->addItem(deviceLabel(estimate, index));
+        m_device->setCurrentIndex(device);
+    }
 
-    const DeviceEstimate& shown = estimate.devices[device];
-    const PeakReport peak = explainPeak(evaluation.graph(), evaluation.program, estimate, device);
-    m_where->setText(
-        tr("The %1 peak is in %2.").arg(qt(shown.peakBasis()), qt(peak.where(evaluation.graph()))));
-    m_where->setToolTip(plainTip(m_where->text()));
-    m_chart->setCurve({memoryOverTime(evaluation.graph(), evaluation.program, estimate, device, timeSlices),
-                       estimate.stepSeconds, peak.seconds, shown.peak.total(),
-                       shown.spec.capacityBytes - shown.spec.reserveBytes});
-    list(peak);
+    m_isCharting = true;
+    const auto work = [shown = m_document.snapshot(), device] {
+        PeakReport peak = explainPeak(shown->graph(), shown->program, shown->estimate, device);
+        return std::pair(MemoryCurve::of(*shown, device, peak.seconds), std::move(peak));
+    };
+    const auto done = [this, device,
+                       shown = m_document.snapshot()](const std::pair<MemoryCurve, PeakReport>& result) {
+        m_shown = shown;
+        m_shownDevice = device;
+        m_isCharting = false;
+        m_listJob.cancel();
+        m_chart->setCurve(result.first);
+        list(result.second, true);
+        if (shown != m_document.snapshot())
+            invalidate();
+    };
+    m_chartJob.start(work, done, [this](const QString& message) {
+        m_isCharting = false;
+        m_where->setText(message);
+    });
 }
 
-void MemoryPanel::list(const PeakReport& peak) {
+void MemoryPanel::explain(std::optional<double> seconds) {
+    const auto work = [shown = m_shown, device = m_shownDevice, seconds] {
+        if (!seconds)
+            return explainPeak(shown->graph(), shown->program, shown->estimate, device);
+        const std::vector<Interval>& timeline = shown->estimate.devices[device].timeline;
+        const auto begun =
+            std::ranges::upper_bound(timeline, *seconds, {}, &Interval::beginSeconds) - timeline.begin();
+        return explainAction(shown->graph(), shown->program, shown->estimate, device,
+                             std::max(static_cast<int>(begun) - 1, 0), none);
+    };
+    m_listJob.start(work, [this, seconds](const PeakReport& report) { list(report, !seconds); });
+}
+
+void MemoryPanel::list(const PeakReport& peak, bool isPeak) {
+    const QString where = qt(peak.where(m_shown->graph()));
+    m_where->setText(
+        isPeak
+            ? tr("The %1 peak is in %2.").arg(qt(m_shown->estimate.devices[m_shownDevice].peakBasis()), where)
+            : tr("Alive at the fullest moment of %1.").arg(where));
+    m_where->setToolTip(plainTip(m_where->text()));
+
     std::set<QString> open;
     for (int index = 0; index < m_tensors->topLevelItemCount(); ++index)
         if (const QTreeWidgetItem* group = m_tensors->topLevelItem(index); group->isExpanded())
@@ -113,7 +152,7 @@ void MemoryPanel::list(const PeakReport& peak) {
         QTreeWidgetItem* group = makeRow(qt(nameOf(kind)), {}, bytes);
         int64_t unlisted = bytes;
         for (const LiveTensor& tensor : peak.tensors) {
-            if (tensor.kind != kind || group->childCount() == mostOfOneKind)
+            if (tensor.kind != kind || group->childCount() == (m_document.isPreviewing() ? 0 : mostOfOneKind))
                 continue;
             const QString copies = tensor.copies > 1 ? QStringLiteral("%1 × ").arg(tensor.copies) : QString();
             group->addChild(makeRow(copies + qt(tensor.name), qt(tensor.type), tensor.bytes, tensor.node));

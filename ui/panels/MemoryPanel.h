@@ -1,8 +1,8 @@
 #pragma once
 
 #include "ui/document/Document.h"
-
-#include <QFrame>
+#include "ui/panels/LazyPanel.h"
+#include "ui/support/LatestJob.h"
 
 class QComboBox;
 class QLabel;
@@ -13,30 +13,28 @@ namespace seamline {
 class MemoryChart;
 struct PeakReport;
 
-/// One device's memory over time, where it peaks, and the tensors that are alive there.
-class MemoryPanel : public QFrame {
+/// One device's memory over time, and the tensors that are alive at its peak or at a chosen moment.
+class MemoryPanel : public LazyPanel {
     Q_OBJECT
 
 public:
     explicit MemoryPanel(Document& document);
 
-signals:
-    /// The user has picked a tensor that this node made.
-    void memberChosen(const seamline::CallMember& member);
-
-protected:
-    void showEvent(QShowEvent* event) override;
-
 private:
-    /// Does nothing while the panel is hidden.
-    void refresh();
-    void list(const PeakReport& peak);
+    void refresh() override;
+    void explain(std::optional<double> seconds);
+    void list(const PeakReport& peak, bool isPeak);
 
     Document& m_document;
+    std::shared_ptr<const Evaluation> m_shown;
+    int m_shownDevice = 0;
     QComboBox* m_device;
     QLabel* m_where;
     MemoryChart* m_chart;
     QTreeWidget* m_tensors;
+    bool m_isCharting = false;
+    LatestJob m_chartJob;
+    LatestJob m_listJob;
 };
 
 } // namespace seamline

@@ -12,7 +12,9 @@ CallId callAt(const QModelIndex& index) {
 
 } // namespace
 
-ModuleTreeModel::ModuleTreeModel(Document& document) : m_document(document) {}
+ModuleTreeModel::ModuleTreeModel(Document& document) : m_document(document) {
+    connect(&document, &Document::planSettled, this, [this] { m_mostFlops.clear(); });
+}
 
 QModelIndex ModuleTreeModel::indexOf(CallId call) const {
     if (call <= 0)
@@ -56,9 +58,12 @@ QVariant ModuleTreeModel::data(const QModelIndex& index, int role) const {
                    : QVariant();
     }
     case ShareRole: {
-        int64_t most = 1;
-        for (const CallId sibling : graph().calls[graph().calls[member.call].parent].children)
-            most = std::max(most, evaluation.costs().sum(graph().calls[sibling].nodes).forwardFlops());
+        const CallId parent = graph().calls[member.call].parent;
+        const auto [entry, isNew] = m_mostFlops.try_emplace(parent, 1);
+        int64_t& most = entry->second;
+        if (isNew)
+            for (const CallId sibling : graph().calls[parent].children)
+                most = std::max(most, evaluation.costs().sum(graph().calls[sibling].nodes).forwardFlops());
         return static_cast<double>(evaluation.costs().sum(member.nodes).forwardFlops()) /
                static_cast<double>(most);
     }

@@ -32,6 +32,7 @@ private:
     const Graph& graph() const { return m_document.evaluation().graph(); }
 
     Document& m_document;
+    mutable std::map<CallId, int64_t> m_mostFlops; ///< Among the children of a call.
 };
 
 } // namespace seamline

@@ -4,7 +4,9 @@
 #include "core/base/Units.h"
 #include "core/graph/SizeNames.h"
 #include "core/program/Schedules.h"
+#include "ui/document/Descriptions.h"
 #include "ui/document/ScheduleFiles.h"
+#include "ui/support/FlowLayout.h"
 #include "ui/support/Theme.h"
 
 #include <QComboBox>
@@ -50,16 +52,16 @@ std::string amountsText(const DeviceChoices& devices, std::optional<int64_t> Dev
 
 } // namespace
 
-PlanControls::PlanControls(Document& document) : m_document(document), m_row(new QHBoxLayout(this)) {
+PlanControls::PlanControls(Document& document) : m_document(document), m_row(new FlowLayout(this)) {
     m_row->setContentsMargins(0, 0, 0, 0);
-    m_row->setSpacing(6);
+    m_row->setSpacing(10);
     addDevices();
     addSizes();
     addSchedule();
     addToRow(makeBox(
-        tr("Micro-batches"), {"1", "2", "4", "8", "16", "32", "64"}, 58,
+        tr("Micro-batches"), {"1", "2", "4", "8", "16", "32", "64"}, 54,
         [](const Evaluation& now) { return std::to_string(now.program.microbatches); },
-        [](Plan plan, const std::string& text) {
+        [](Study&, Plan plan, const std::string& text) {
             plan.microbatches = static_cast<int>(wholeNumber(text));
             plan.globalBatch.reset();
             return plan;
@@ -76,19 +78,26 @@ QComboBox* PlanControls::makeBox(const QString& name, const std::vector<std::str
         box->addItem(qt(choice));
     const auto show = [this, box, read] { box->setCurrentText(qt(read(m_document.evaluation()))); };
     const auto commit = [this, box, name, read, write, show] {
-        if (const std::string text = box->currentText().toStdString(); text != read(m_document.evaluation()))
-            m_document.change(name, [&](Plan plan) { return write(std::move(plan), text); });
-        show();
+        if (const std::string text = box->currentText().toStdString();
+            text != read(m_document.evaluation()) &&
+            !(m_document.isBusy() && box->property("sent") == qt(text)))
+            m_document.change(
+                name, [write, text](Study& study, Plan plan) { return write(study, std::move(plan), text); });
+        // Enter finishes the editing, and so does the loss of focus that follows.
+        box->setProperty("sent", box->currentText());
+        if (!m_document.isBusy())
+            show();
     };
     if (width > 0) {
         box->setEditable(true);
         box->setInsertPolicy(QComboBox::NoInsert);
         box->setCompleter(nullptr);
         box->setFixedWidth(width);
+        box->lineEdit()->setAccessibleName(name);
         connect(box->lineEdit(), &QLineEdit::editingFinished, this, commit);
     }
     connect(box, &QComboBox::activated, this, commit);
-    connect(&m_document, &Document::planChanged, box, show);
+    connect(&m_document, &Document::planSettled, box, show);
     show();
     return box;
 }
@@ -97,16 +106,20 @@ template <typename Enum>
 QComboBox* PlanControls::makeChoice(const QString& name, Enum Plan::* field) {
     return makeBox(
         name, namesOf<Enum>(), 0, [field](const Evaluation& now) { return choiceName(now.plan.*field); },
-        [field](Plan plan, const std::string& text) {
+        [field](Study&, Plan plan, const std::string& text) {
             plan.*field = parseChoice<Enum>(text);
             return plan;
         });
 }
 
 void PlanControls::addToRow(QComboBox* box) {
-    m_row->addWidget(plainLabel(box->accessibleName(), "muted"));
-    m_row->addWidget(box);
-    m_row->addSpacing(6);
+    auto* pair = new QWidget;
+    auto* layout = new QHBoxLayout(pair);
+    layout->setContentsMargins(0, 0, 0, 0);
+    layout->setSpacing(5);
+    layout->addWidget(plainLabel(box->accessibleName(), "caption"));
+    layout->addWidget(box);
+    m_row->addWidget(pair);
 }
 
 void PlanControls::addDevices() {
@@ -117,20 +130,19 @@ void PlanControls::addDevices() {
     for (const GpuModel& device : machine.catalogue.gpus)
         choices.push_back("4x" + device.name);
     addToRow(makeBox(
-        tr("Devices"), choices, 136, [](const Evaluation& now) { return formatDevices(now.plan.devices); },
-        [this](Plan plan, const std::string& text) {
-            Study& study = m_document.study();
+        tr("Devices"), choices, 128, [](const Evaluation& now) { return formatDevices(now.plan.devices); },
+        [](Study& study, Plan plan, const std::string& text) {
+            const size_t before = plan.devices.size();
             plan.devices = parseDevices(text, study.machine());
-            return plan.devices.size() == m_document.plan().devices.size()
-                       ? plan
-                       : study.balanced(plan, Balance::Flops, usualStages(plan));
+            return plan.devices.size() == before ? plan
+                                                 : study.balanced(plan, Balance::Flops, usualStages(plan));
         }));
     addToRow(makeBox(
-        tr("Memory"), {"all", "8 GiB", "16 GiB", "24 GiB", "40 GiB", "80 GiB"}, 92,
+        tr("Memory"), {"all", "8 GiB", "16 GiB", "24 GiB", "40 GiB", "80 GiB"}, 88,
         [](const Evaluation& now) {
             return amountsText(now.plan.devices, &DeviceChoice::memoryBytes, "all");
         },
-        [](Plan plan, const std::string& text) {
+        [](Study&, Plan plan, const std::string& text) {
             for (DeviceChoice& device : plan.devices)
                 device.memoryBytes.reset();
             if (text != "all" && !text.empty())
@@ -148,10 +160,8 @@ void PlanControls::addSchedule() {
         [](const Evaluation& now) {
             return now.plan.schedule == Schedule::Custom ? fromFile : choiceName(now.plan.schedule);
         },
-        [this](Plan plan, const std::string& text) {
-            return text == fromFile
-                       ? plan
-                       : m_document.study().withSchedule(std::move(plan), parseChoice<Schedule>(text));
+        [](Study& study, Plan plan, const std::string& text) {
+            return text == fromFile ? plan : study.withSchedule(std::move(plan), parseChoice<Schedule>(text));
         });
     connect(box, &QComboBox::activated, this, [this](int index) {
         if (static_cast<Schedule>(index) == Schedule::Custom)
@@ -176,14 +186,14 @@ void PlanControls::addSizes() {
         std::vector<std::string> choices;
         for (int64_t value = name == "batch" ? 1 : 16; choices.size() < 10; value *= 2)
             choices.push_back(std::to_string(value));
-        const QString label = name == "seq" ? tr("Sequence") : qt(name).left(1).toUpper() + qt(name).mid(1);
+
         addToRow(makeBox(
-            label, choices, name == "batch" ? 58 : 70,
+            titleOfSize(name), choices, name == "batch" ? 54 : 68,
             [name, fixed](const Evaluation& now) {
                 const auto dynamic = std::ranges::find(now.graph().dynamicSizes, name, &DynamicSize::name);
                 return std::to_string(fixed.contains(name) ? fixed.at(name) : dynamic->value);
             },
-            [name](Plan plan, const std::string& text) {
+            [name](Study&, Plan plan, const std::string& text) {
                 plan.dims[name] = wholeNumber(text);
                 return plan;
             }));
@@ -203,11 +213,10 @@ QList<QComboBox*> PlanControls::makeHardwareBoxes() {
                 const std::optional<LinkModel>& link = now.plan.devices.front().*field;
                 return link ? link->name : usual;
             },
-            [this, field](Plan plan, const std::string& text) {
+            [field](Study& study, Plan plan, const std::string& text) {
                 for (DeviceChoice& device : plan.devices)
-                    device.*field = text == usual
-                                        ? std::nullopt
-                                        : std::optional(m_document.study().machine().catalogue.link(text));
+                    device.*field =
+                        text == usual ? std::nullopt : std::optional(study.machine().catalogue.link(text));
                 return plan;
             });
     };
@@ -216,7 +225,7 @@ QList<QComboBox*> PlanControls::makeHardwareBoxes() {
         [](const Evaluation& now) {
             return amountsText(now.plan.devices, &DeviceChoice::reserveBytes, usual);
         },
-        [](Plan plan, const std::string& text) {
+        [](Study&, Plan plan, const std::string& text) {
             for (DeviceChoice& device : plan.devices)
                 device.reserveBytes.reset();
             if (text != usual)
@@ -234,7 +243,7 @@ QList<QComboBox*> PlanControls::makeHardwareBoxes() {
             return first ? std::to_string(std::ranges::count(now.plan.devices, first, &DeviceChoice::host))
                          : usual;
         },
-        [](Plan plan, const std::string& text) {
+        [](Study&, Plan plan, const std::string& text) {
             for (DeviceChoice& device : plan.devices)
                 device.host.reset();
             if (text != usual)
@@ -245,19 +254,24 @@ QList<QComboBox*> PlanControls::makeHardwareBoxes() {
             linkBox(tr("Network"), &DeviceChoice::network)};
 }
 
+void PlanControls::showSettings() {
+    m_settings->show();
+    m_settings->activateWindow();
+}
+
 void PlanControls::addMoreSettings() {
 
     QComboBox* rate = makeBox(
         tr("Learning rate"), {"0.01", "0.001", "0.0001"}, 140,
         [](const Evaluation& now) { return fmt::to_string(now.plan.learningRate); },
-        [](Plan plan, const std::string& text) {
+        [](Study&, Plan plan, const std::string& text) {
             plan.learningRate = realNumber(text);
             return plan;
         });
     QComboBox* clip = makeBox(
         tr("Clip gradients to norm"), {"none", "1"}, 140,
         [](const Evaluation& now) { return now.plan.clipNorm ? fmt::to_string(*now.plan.clipNorm) : "none"; },
-        [](Plan plan, const std::string& text) {
+        [](Study&, Plan plan, const std::string& text) {
             plan.clipNorm = text == "none" || text.empty() ? std::nullopt : std::optional(realNumber(text));
             return plan;
         });
@@ -266,7 +280,7 @@ void PlanControls::addMoreSettings() {
         [](const Evaluation& now) {
             return now.plan.globalBatch ? std::to_string(*now.plan.globalBatch) : "none";
         },
-        [](Plan plan, const std::string& text) {
+        [](Study&, Plan plan, const std::string& text) {
             plan.globalBatch =
                 text == "none" || text.empty() ? std::nullopt : std::optional(wholeNumber(text));
             return plan;
@@ -275,16 +289,24 @@ void PlanControls::addMoreSettings() {
     QComboBox* mode = makeBox(
         tr("Mode"), {"training", "inference"}, 0,
         [](const Evaluation& now) { return now.plan.isInference ? "inference" : "training"; },
-        [](Plan plan, const std::string& text) {
+        [](Study&, Plan plan, const std::string& text) {
             return withInference(std::move(plan), text == "inference");
         });
 
-    auto* dialog = new QDialog(this);
+    QComboBox* stages = makeBox(
+        tr("Stages"), {"1", "2", "4", "8", "16"}, 140,
+        [](const Evaluation& now) { return std::to_string(now.program.stages.size()); },
+        [](Study& study, Plan plan, const std::string& text) {
+            return study.balanced(std::move(plan), Balance::Flops, static_cast<int>(wholeNumber(text)));
+        });
+    stages->setToolTip(tr("Another number places the cuts anew, balanced by FLOPs"));
+
+    QDialog* dialog = m_settings = new QDialog(this);
     dialog->setWindowTitle(tr("Plan settings"));
     auto* form = new QFormLayout(dialog);
     for (QComboBox* box :
          QList{mode, makeChoice(tr("Precision"), &Plan::precision), makeChoice(tr("Loss"), &Plan::loss),
-               makeChoice(tr("Optimizer"), &Plan::optimizer), rate, clip, globalBatch} +
+               makeChoice(tr("Optimizer"), &Plan::optimizer), rate, clip, globalBatch, stages} +
              makeHardwareBoxes())
         form->addRow(box->accessibleName(), box);
     auto* close = new QDialogButtonBox(QDialogButtonBox::Close);
@@ -294,14 +316,13 @@ void PlanControls::addMoreSettings() {
     auto* button = new QPushButton;
     button->setToolTip(tr("Training or inference, precision, loss, optimizer, clipping, reserve and links"));
     button->setObjectName("settings");
+    button->setAccessibleName(dialog->windowTitle());
     const auto show = [this, button] {
         const Plan& plan = m_document.plan();
-        button->setText(qt(fmt::format(
-            "{} · {}…", choiceName(plan.precision),
-            plan.isInference ? "inference" : choiceName(plan.loss) + " · " + choiceName(plan.optimizer))));
+        button->setText(qt(choiceName(plan.precision) + (plan.isInference ? " · inference…" : "…")));
     };
-    connect(&m_document, &Document::planChanged, button, show);
-    connect(button, &QPushButton::clicked, dialog, &QDialog::show);
+    connect(&m_document, &Document::planSettled, button, show);
+    connect(button, &QPushButton::clicked, this, &PlanControls::showSettings);
     show();
     m_row->addWidget(button);
 }

@@ -5,7 +5,7 @@
 #include <QWidget>
 
 class QComboBox;
-class QHBoxLayout;
+class QDialog;
 
 namespace seamline {
 
@@ -16,9 +16,12 @@ class PlanControls : public QWidget {
 public:
     explicit PlanControls(Document& document);
 
+    /// Opens the dialog with those that have no room in the row.
+    void showSettings();
+
 private:
     using Read = std::function<std::string(const Evaluation&)>;
-    using Write = std::function<Plan(Plan, const std::string&)>;
+    using Write = std::function<Plan(Study&, Plan, const std::string&)>; ///< As a Document::Edit.
 
     /// A drop-down of `choices`, which also takes typed text if `width` is given.
     QComboBox* makeBox(const QString& name, const std::vector<std::string>& choices, int width,
@@ -33,7 +36,8 @@ private:
     void addMoreSettings();
 
     Document& m_document;
-    QHBoxLayout* m_row;
+    QLayout* m_row;
+    QDialog* m_settings = nullptr;
 };
 
 } // namespace seamline

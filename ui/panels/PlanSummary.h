@@ -6,7 +6,7 @@
 
 namespace seamline {
 
-/// The step time, and each device's peak memory by kind against its capacity. Follows a drag live.
+/// The step time, and where that figure comes from. It follows a drag.
 class PlanSummary : public QWidget {
     Q_OBJECT
 
@@ -18,9 +18,6 @@ protected:
 
 private:
     void refresh();
-
-    void paintStep(QPainter& painter, const QRectF& area) const;
-    void paintDevice(QPainter& painter, const QRectF& area, int index, double scaleBytes) const;
 
     Document& m_document;
     RunController& m_runs;

@@ -1,6 +1,7 @@
 #include "ui/panels/RunPanel.h"
 
 #include "core/base/Units.h"
+#include "ui/charts/LineChart.h"
 #include "ui/document/Descriptions.h"
 #include "ui/support/Theme.h"
 
@@ -34,7 +35,7 @@ QString tableRow(const QString& name, const QString& estimated, const QString& m
 
 RunPanel::RunPanel(Document& document, RunController& runs)
     : m_document(document), m_runs(runs), m_progress(new QProgressBar), m_log(new QPlainTextEdit),
-      m_result(new QLabel) {
+      m_result(new QLabel), m_losses(new LineChart(tr("Loss curve"))) {
     setProperty("role", "panel");
     m_progress->setTextVisible(false);
     m_progress->setRange(0, progressSteps);
@@ -53,16 +54,32 @@ RunPanel::RunPanel(Document& document, RunController& runs)
 
     auto* body = new QHBoxLayout;
     body->addWidget(m_log, 1);
+    body->addWidget(m_losses, 1);
+    m_losses->hide();
+    scroller->setMinimumWidth(270);
+    m_log->setAccessibleName(tr("Log"));
+    m_log->setFont(uiFont(12));
+    m_result->setFont(uiFont(12));
+    scroller->setAccessibleName(tr("Result of the run"));
     body->addWidget(scroller, 1);
     auto* layout = new QVBoxLayout(this);
-    layout->setContentsMargins(14, 6, 14, 4);
+    layout->setContentsMargins(14, 4, 8, 2);
     layout->addLayout(buildOptions());
     layout->addLayout(body);
 
     connect(&runs, &RunController::started, this, [this] {
         m_log->clear();
         m_progress->setValue(0);
+        m_losses->setSeries({.formatX = [](double step) { return QString::number(step); },
+                             .formatY = [](double loss) { return QString::number(loss, 'g', 5); }});
+        m_losses->hide();
         showResult();
+    });
+    connect(&runs, &RunController::lossFound, this, [this](double loss) {
+        const int step = count(m_losses->points()) + 1;
+        m_losses->append(
+            {static_cast<double>(step), loss, tr("Loss %1 in step %2").arg(loss, 0, 'g', 6).arg(step)});
+        m_losses->show();
     });
     connect(&runs, &RunController::noticed, m_log, &QPlainTextEdit::appendPlainText);
     connect(&runs, &RunController::progressed, this, [this](const QString& text, double fraction) {
@@ -74,7 +91,7 @@ RunPanel::RunPanel(Document& document, RunController& runs)
         m_progress->reset();
         showResult();
     });
-    connect(&document, &Document::planChanged, this, &RunPanel::showResult);
+    connect(&document, &Document::planSettled, this, &RunPanel::showResult);
 }
 
 QLayout* RunPanel::buildOptions() {
@@ -96,18 +113,6 @@ QLayout* RunPanel::buildOptions() {
     verify->setToolTip(tr("Compare the loss, every gradient and every buffer with the uncut model"));
     connect(verify, &QCheckBox::toggled, this, [this](bool on) { m_runs.options.verify = on; });
     row->addWidget(verify);
-    row->addWidget(fileButton(tr("Inputs"), m_runs.options.inputsFile, false));
-    QPushButton* gradients = fileButton(tr("Save gradients"), m_runs.options.gradientsFile, true);
-    QPushButton* outputs = fileButton(tr("Save outputs"), m_runs.options.outputsFile, true);
-    row->addWidget(gradients);
-    row->addWidget(outputs);
-    const auto follow = [=, this] {
-        (m_document.plan().isInference ? gradients : outputs)->hide();
-        (m_document.plan().isInference ? outputs : gradients)->show();
-    };
-    connect(&m_document, &Document::planChanged, this, follow);
-    (m_document.plan().isInference ? gradients : outputs)->hide();
-    row->addWidget(fileButton(tr("Save weights"), m_runs.options.weightsFile, true));
     row->addWidget(moreOptions());
     row->addWidget(m_progress, 1);
     return row;
@@ -137,14 +142,18 @@ QPushButton* RunPanel::moreOptions() {
     form->addRow(devices->accessibleName(), devices);
     form->addRow(tr("First loss scale, in fp16"), scale);
     form->addRow(tr("CUDA graphs"), graphs);
+    form->addRow(tr("Batches to train on"), fileButton(tr("Inputs"), m_runs.options.inputsFile, false));
+    form->addRow(tr("After training"), fileButton(tr("Save gradients"), m_runs.options.gradientsFile, true));
+    form->addRow(tr("After inference"), fileButton(tr("Save outputs"), m_runs.options.outputsFile, true));
+    form->addRow(tr("At the end"), fileButton(tr("Save weights"), m_runs.options.weightsFile, true));
     form->addRow(tr("For Perfetto"),
                  fileButton(tr("Save trace"), m_runs.options.traceFile, true, tr("Chrome traces (*.json)")));
     auto* close = new QDialogButtonBox(QDialogButtonBox::Close);
     connect(close, &QDialogButtonBox::rejected, dialog, &QDialog::reject);
     form->addRow(close);
 
-    auto* button = new QPushButton(tr("More…"));
-    button->setToolTip(tr("Devices, loss scale, CUDA graphs and a trace"));
+    auto* button = new QPushButton(tr("Files and more…"));
+    button->setToolTip(tr("Inputs, files to save, devices, loss scale and CUDA graphs"));
     connect(button, &QPushButton::clicked, dialog, &QDialog::show);
     return button;
 }

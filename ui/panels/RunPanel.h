@@ -11,7 +11,9 @@ class QPushButton;
 
 namespace seamline {
 
-/// A run's options and progress, and then its measurements beside the estimate.
+class LineChart;
+
+/// A run's options, progress and losses, and then its measurements beside the estimate.
 class RunPanel : public QFrame {
     Q_OBJECT
 
@@ -31,6 +33,7 @@ private:
     QProgressBar* m_progress;
     QPlainTextEdit* m_log;
     QLabel* m_result;
+    LineChart* m_losses;
 };
 
 } // namespace seamline

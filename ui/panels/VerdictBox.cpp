@@ -1,6 +1,5 @@
 #include "ui/panels/VerdictBox.h"
 
-#include "core/base/Units.h"
 #include "ui/document/Descriptions.h"
 #include "ui/support/Theme.h"
 
@@ -19,7 +18,7 @@ VerdictBox::VerdictBox(Document& document)
     m_advice->setWordWrap(true);
     m_apply->setObjectName("apply");
     auto* layout = new QGridLayout(this);
-    layout->setContentsMargins(26, 8, 22, 20);
+    layout->setContentsMargins(24, 6, 20, 14);
     layout->setVerticalSpacing(2);
     layout->setColumnStretch(0, 1);
     for (QLabel* label : {m_verdict, m_advice})
@@ -34,7 +33,7 @@ VerdictBox::VerdictBox(Document& document)
     connect(&document, &Document::planChanged, this, &VerdictBox::refresh);
     connect(m_apply, &QPushButton::clicked, this, [this] {
         if (const std::optional<Remedy> remedy = m_remedy)
-            m_document.change(qt(remedy->summary), [&](const Plan&) { return remedy->plan; });
+            m_document.replacePlan(qt(remedy->summary), remedy->plan);
     });
     refresh();
 }
@@ -48,7 +47,11 @@ void VerdictBox::refresh() {
     m_verdict->setText(verdictOn(m_document.evaluation()));
     if (const QString style = "color: " + color().name(); m_verdict->styleSheet() != style)
         m_verdict->setStyleSheet(style);
-    offer(std::nullopt);
+    // The box keeps its size during a drag, or all under it would jump.
+    m_advice->setEnabled(false);
+    m_apply->setEnabled(false);
+    if (!m_document.isPreviewing())
+        offer(std::nullopt);
     m_document.isPreviewing() ? m_pause.stop() : m_pause.start();
     update();
 }
@@ -66,15 +69,16 @@ void VerdictBox::search() {
 
 void VerdictBox::offer(std::optional<Remedy> remedy) {
     m_remedy = std::move(remedy);
-    m_advice->setVisible(m_remedy.has_value());
-    m_apply->setVisible(m_remedy.has_value());
+    for (QWidget* widget : std::initializer_list<QWidget*>{m_advice, m_apply}) {
+        widget->setVisible(m_remedy.has_value());
+        widget->setEnabled(true);
+    }
     if (!m_remedy)
         return m_advice->clear();
     const Estimate& now = m_document.evaluation().estimate;
     const double change = m_remedy->stepSeconds - now.stepSeconds;
-    m_advice->setText(tr("%1: %2%3")
-                          .arg(qt(m_remedy->summary), change < 0 ? "−" : "+",
-                               qt(formatSeconds(std::abs(change))).replace(' ', QChar::Nbsp)));
+    m_advice->setText(
+        tr("%1: %2").arg(qt(m_remedy->summary), signedSeconds(change).replace(' ', QChar::Nbsp)));
     m_advice->setToolTip(plainTip(qt(m_remedy->flags + "\n" + m_remedy->effect(now))));
 }
 
@@ -82,7 +86,7 @@ void VerdictBox::paintEvent(QPaintEvent* /*event*/) {
     const Theme& theme = Theme::current();
     QPainter painter(this);
     painter.setRenderHint(QPainter::Antialiasing);
-    fillRounded(painter, QRectF(rect()).adjusted(14, 0.5, -14, -12), theme.tint(color(), 0.08F), 7,
+    fillRounded(painter, QRectF(rect()).adjusted(14, 0.5, -14, -8), theme.tint(color(), 0.08F), 7,
                 QPen(theme.tint(color(), 0.35F)));
 }
 

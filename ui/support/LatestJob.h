@@ -1,5 +1,6 @@
 #pragma once
 
+#include <QDebug>
 #include <QObject>
 #include <QtConcurrentRun>
 
@@ -12,7 +13,9 @@ namespace seamline {
 class LatestJob : public QObject {
 public:
     template <typename Work, typename Done>
-    void start(Work work, Done done, std::function<void(const QString&)> failed) {
+    void start(
+        Work work, Done done,
+        std::function<void(const QString&)> failed = [](const QString& message) { qWarning() << message; }) {
         using Result = std::invoke_result_t<Work>;
         using Outcome = std::variant<Result, QString>;
         QtConcurrent::run([work = std::move(work)]() -> Outcome {
@@ -32,6 +35,8 @@ public:
                     failed(std::get<QString>(outcome));
             });
     }
+
+    void cancel() { ++m_newest; }
 
 private:
     int m_newest = 0;

@@ -18,18 +18,20 @@ public:
     /// `work` must own what it reads, and throw nothing.
     void start(std::function<void(const std::stop_token&, const Post&)> work) {
         stop();
-        m_thread =
-            std::jthread([this, work = std::move(work), number = m_newest](const std::stop_token& token) {
-                work(token, [this, number](std::function<void()> deliver) {
-                    QMetaObject::invokeMethod(
-                        this,
-                        [this, number, deliver = std::move(deliver)] {
-                            if (number == m_newest)
-                                deliver();
-                        },
-                        Qt::QueuedConnection);
-                });
+        m_thread = std::jthread([this, work = std::move(work), number = m_newest,
+                                 previous = std::move(m_thread)](const std::stop_token& token) mutable {
+            // The GUI thread must not wait for the last work to notice that it was stopped.
+            previous = {};
+            work(token, [this, number](std::function<void()> deliver) {
+                QMetaObject::invokeMethod(
+                    this,
+                    [this, number, deliver = std::move(deliver)] {
+                        if (number == m_newest)
+                            deliver();
+                    },
+                    Qt::QueuedConnection);
             });
+        });
     }
 
     void stop() {

@@ -1,26 +1,24 @@
 #include "ui/support/Theme.h"
 
+#include "ui/support/Preferences.h"
+
 #include <QApplication>
 #include <QLabel>
 #include <QStyleHints>
+#include <QToolTip>
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 
 namespace seamline {
 
-const Theme& Theme::current() {
-    static const Theme light{0xffffff, 0xf4f5f7, 0xdde1e6, 0x1f2430, 0x667085, 0x7b8496, 0x3578d8, 0x168a62,
-                             0xd03535, 0xe08a4a, 0xc9684f, 0x5b8fd9, 0x44546a, 0x7f8ea3, 0xb7c1ce};
-    static const Theme dark{0x1b1e24, 0x242830, 0x3a404b, 0xe6e9ef, 0x98a2b3, 0x8490a3, 0x4f8fe8, 0x45c496,
-                            0xf26d6d, 0xe08a4a, 0xc9684f, 0x5b8fd9, 0xc3ccd9, 0x8d9bb0, 0x596679};
-    static const bool isDark = QGuiApplication::styleHints()->colorScheme() == Qt::ColorScheme::Dark;
-    return isDark ? dark : light;
-}
+namespace {
 
-void Theme::install(QApplication& application) {
-    const Theme& theme = current();
-    QApplication::setStyle("Fusion");
-    QApplication::setFont(uiFont(13));
+std::atomic<bool> usesDark = false;
+
+void styleWidgets(QApplication& application) {
+    const Theme& theme = Theme::current();
     QPalette palette(theme.surface, theme.window);
     for (const auto role :
          {QPalette::WindowText, QPalette::Text, QPalette::ButtonText, QPalette::HighlightedText}) {
@@ -31,31 +29,50 @@ void Theme::install(QApplication& application) {
     palette.setColor(QPalette::Highlight, theme.tint(theme.accent, 0.2F));
     palette.setColor(QPalette::Accent, theme.accent);
     palette.setColor(QPalette::PlaceholderText, theme.mutedInk);
+    palette.setColor(QPalette::AlternateBase, theme.window);
+    palette.setColor(QPalette::Link, theme.accent);
+    palette.setColor(QPalette::ToolTipBase, theme.surface);
+    palette.setColor(QPalette::ToolTipText, theme.ink);
     QApplication::setPalette(palette);
+    QToolTip::setPalette(palette);
 
     application.setStyleSheet(QStringLiteral(R"(
         QMenuBar { background: %2; }
-        QSplitter::handle { background: %3; }
-        QPushButton { background: %1; border: 1px solid %3; border-radius: 6px; padding: 6px 14px; }
+        QMainWindow::separator { background: %3; width: 1px; height: 1px; }
+        QDockWidget::title { background: %2; padding: 4px 10px; }
+        QHeaderView { background: %1; }
+        QHeaderView::section { background: %1; color: %4; border: none; border-bottom: 1px solid %3; padding: 2px 6px; }
+        QTableCornerButton::section { background: %1; border: none; }
+        QToolButton[role="link"] { border: 1px solid transparent; border-radius: 4px; color: %5; font-size: 11px; }
+        QToolButton[role="link"]:hover, QToolButton[role="link"]:focus { border-color: %5; }
+        QToolButton::menu-indicator { width: 0; }
+        QLabel[role="good"] { color: %8; font-weight: bold; }
+        QLabel[role="bad"] { color: %6; font-weight: bold; }
+        QPushButton { background: %1; border: 1px solid %3; border-radius: 6px; padding: 5px 12px; }
         QLineEdit { background: %1; border: 1px solid %3; border-radius: 6px; padding: 2px 6px; }
         QLineEdit:focus { border-color: %5; }
         QComboBox QLineEdit, QSpinBox QLineEdit { border: none; padding: 0; }
         QPushButton:hover, QPushButton:focus { border-color: %5; outline: none; }
         QPushButton[role="primary"] { background: %5; border-color: %5; color: white; font-weight: bold; }
+        QPushButton[role="small"] { padding: 3px 8px; font-size: 12px; }
         QPushButton[role="card"] { border-radius: 10px; }
         QPushButton[role="link"] { border: 1px solid transparent; color: %5; padding: 1px 6px; min-height: 0; }
         QPushButton[role="link"]:hover, QPushButton[role="link"]:focus { border-color: %5; }
         QPlainTextEdit[role="field"] { border: 1px solid %3; border-radius: 6px; }
         QPlainTextEdit[role="field"]:focus { border-color: %5; }
+        QDialog#palette { background: %1; border: 1px solid %4; }
         QDialogButtonBox { dialogbuttonbox-buttons-have-icons: 0; }
         QLabel[role="problem"] { color: %6; }
         QLabel[role="muted"] { color: %4; }
+        QLabel[role="caption"] { color: %4; font-size: 12px; }
+        QLabel[role="link"] { color: %5; }
+        QLabel[role="code"] { background: %2; border-radius: 4px; padding: 3px; font: 11px "Source Code Pro", monospace; }
         QLabel[role="heading"] { font-size: 15px; font-weight: bold; }
         QLabel[role="title"] { font-size: 34px; font-weight: bold; }
         QFrame[role="panel"], QTabWidget, QTabBar { background: %1; }
         QFrame[role="banner"] { background: %7; border-bottom: 1px solid %6; }
-        QTabWidget::pane, QTreeView, QListWidget, QPlainTextEdit, QScrollArea { border: none; background: %1; }
-        QTabBar::tab { background: %1; color: %4; padding: 7px 14px; border-bottom: 2px solid %1; }
+        QTabWidget::pane, QTreeView, QListView, QTableView, QPlainTextEdit, QScrollArea { border: none; background: %1; }
+        QTabBar::tab { background: %1; color: %4; padding: 6px 12px; border-bottom: 2px solid %1; }
         QTabBar::tab:selected { color: palette(text); border-color: %5; }
         QProgressBar { border: none; border-radius: 3px; background: %3; max-height: 6px; }
         QProgressBar::chunk { border-radius: 3px; background: %5; }
@@ -70,11 +87,48 @@ void Theme::install(QApplication& application) {
     )")
                                   .arg(theme.surface.name(), theme.window.name(), theme.line.name(),
                                        theme.mutedInk.name(), theme.accent.name(), theme.bad.name(),
-                                       theme.tint(theme.bad, 0.1F).name()));
+                                       theme.tint(theme.bad, 0.1F).name(), theme.good.name()));
+}
+
+} // namespace
+
+const Theme& Theme::current() {
+    static const Theme light{0xffffff, 0xf4f5f7, 0xdde1e6, 0x1f2430, 0x667085, 0x7b8496,
+                             0x2b6fd0, 0x0b7d62, 0xc93a14, 0xe08a4a, 0xb8563d, 0x5b8fd9,
+                             0x44546a, 0x7f8ea3, 0xb7c1ce, 0x8a3ffc, 0xc76a00};
+    static const Theme dark{0x1b1e24, 0x242830, 0x3a404b, 0xe6e9ef, 0x98a2b3, 0x8490a3,
+                            0x4f8fe8, 0x45c4a8, 0xf5805c, 0xe08a4a, 0xb8563d, 0x5b8fd9,
+                            0xc3ccd9, 0x8d9bb0, 0x596679, 0xbe95ff, 0xffb000, true};
+    return usesDark ? dark : light;
+}
+
+void Theme::use(Mode mode) {
+    usesDark = mode == Mode::System ? QGuiApplication::styleHints()->colorScheme() == Qt::ColorScheme::Dark
+                                    : mode == Mode::Dark;
+    if (auto* application = qobject_cast<QApplication*>(QCoreApplication::instance()))
+        styleWidgets(*application);
+}
+
+void Theme::install(QApplication& application) {
+    QApplication::setStyle("Fusion");
+    QApplication::setFont(uiFont(13));
+    use(chosenMode());
+    QObject::connect(QGuiApplication::styleHints(), &QStyleHints::colorSchemeChanged, &application,
+                     [] { use(chosenMode()); });
+}
+
+Theme::Mode Theme::chosenMode() {
+    return static_cast<Mode>(
+        std::clamp(preferences().value("theme").toInt(), 0, static_cast<int>(Mode::Dark)));
+}
+
+void Theme::choose(Mode mode) {
+    preferences().setValue("theme", static_cast<int>(mode));
+    use(mode);
 }
 
 QColor Theme::device(int index) {
-    constexpr std::array<QRgb, 6> colors = {0x3f7fd9, 0x1e9e7a, 0xc98517, 0x9d5bd2, 0xd65a8a, 0x2c9bb3};
+    constexpr std::array<QRgb, 6> colors = {0x3b7ddd, 0xc98a0c, 0x9a5fd0, 0x149a72, 0x2f9fd8, 0xd55e00};
     return colors[static_cast<size_t>(index) % colors.size()];
 }
 
@@ -84,29 +138,8 @@ QColor Theme::tint(const QColor& color, float strength) const {
                             std::lerp(surface.blueF(), color.blueF(), strength));
 }
 
-QFont uiFont(int pixels, bool bold) {
-    QFont font(QStringList{"Inter", "Roboto"});
-    font.setStyleHint(QFont::SansSerif);
-    font.setPixelSize(pixels);
-    font.setWeight(bold ? QFont::DemiBold : QFont::Normal);
-    return font;
-}
-
-void drawLabel(QPainter& painter, const QRectF& rect, const QString& text, const QColor& color,
-               const QFont& font, Qt::Alignment alignment) {
-    painter.setFont(font);
-    painter.setPen(color);
-    painter.drawText(rect,
-                     static_cast<int>(alignment | Qt::AlignVCenter) | Qt::TextSingleLine | Qt::TextDontClip,
-                     QFontMetricsF(font).elidedText(text, Qt::ElideRight, rect.width()));
-}
-
-void fillRounded(QPainter& painter, const QRectF& rect, const QColor& fill, double radius,
-                 const QPen& outline) {
-    painter.setPen(outline);
-    painter.setBrush(fill);
-    painter.drawRoundedRect(rect, radius, radius);
-    painter.setBrush(Qt::NoBrush);
+QColor Theme::heat(double share) const {
+    return tint(isDark ? 0xa8500f : 0xf59a3c, static_cast<float>(std::clamp(share, 0.0, 1.0)));
 }
 
 QLabel* plainLabel(const QString& text, const char* role) {

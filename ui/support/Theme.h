@@ -1,5 +1,7 @@
 #pragma once
 
+#include "ui/support/Drawing.h"
+
 #include <QColor>
 #include <QFont>
 #include <QPainter>
@@ -17,28 +19,36 @@ struct Theme {
     QColor surface, window, line, ink, mutedInk, edge, accent, good, bad;
     QColor forward, backward, saved;
     QColor weights, gradients, optimizer;
+    QColor producer, consumer;
 
-    /// Light or dark, as the desktop is.
+    bool isDark = false;
+
+    enum class Mode : uint8_t { System, Light, Dark };
+
+    /// Any thread may call this.
     static const Theme& current();
-    /// Gives the standard widgets the same look.
+    /// Makes a theme the current one. In a program with widgets, they all take it on.
+    static void use(Mode mode);
+    /// Uses the theme that the user last chose, and follows the desktop's if that is the choice.
     static void install(QApplication& application);
+    static Mode chosenMode();
+    static void choose(Mode mode);
 
+    /// Neighbours differ in any kind of colour vision.
     static QColor device(int index);
+    /// The same, as readable text.
+    QColor deviceInk(int index) const {
+        return isDark ? device(index).lighter(120) : device(index).darker(118);
+    }
+    /// From the surface at 0 to a strong colour at 1, with the ink readable on all of them.
+    QColor heat(double share) const;
     /// `color` thinned with the surface, `strength` of the way from it.
     QColor tint(const QColor& color, float strength) const;
 };
 
-QFont uiFont(int pixels, bool bold = false);
-
 inline QString qt(std::string_view text) {
     return QString::fromUtf8(text.data(), static_cast<qsizetype>(text.size()));
 }
-
-/// One line, centred vertically, and shortened if it does not fit.
-void drawLabel(QPainter& painter, const QRectF& rect, const QString& text, const QColor& color,
-               const QFont& font, Qt::Alignment alignment = Qt::AlignLeft);
-void fillRounded(QPainter& painter, const QRectF& rect, const QColor& fill, double radius,
-                 const QPen& outline = Qt::NoPen);
 
 /// A label that shows names from a model as they are, never as markup. `role` picks a style of install().
 QLabel* plainLabel(const QString& text = {}, const char* role = "");

@@ -2,6 +2,7 @@
 
 #include "ui/support/Theme.h"
 
+#include <QAccessible>
 #include <QHBoxLayout>
 #include <QLabel>
 #include <QProgressBar>
@@ -16,7 +17,12 @@ Banner::Banner()
     m_text->setTextInteractionFlags(Qt::TextSelectableByMouse);
     m_activity->setRange(0, 0);
     m_activity->setFixedWidth(140);
-    connect(m_dismiss, &QPushButton::clicked, this, &QWidget::hide);
+    m_activity->setAccessibleName(tr("Progress"));
+    connect(m_dismiss, &QPushButton::clicked, this, [this] {
+        hide();
+        if (m_onDismissal)
+            std::exchange(m_onDismissal, {})();
+    });
     connect(m_button, &QPushButton::clicked, this, [this] {
         hide();
         std::exchange(m_act, {})();
@@ -50,6 +56,16 @@ void Banner::display(const QString& message, const QString& button, std::functio
     m_activity->setVisible(isProgress);
     m_dismiss->setVisible(!isProgress);
     show();
+    if (!isProgress) {
+        setAccessibleName(m_text->text());
+        QAccessibleEvent alert(this, QAccessible::Alert);
+        QAccessible::updateAccessibility(&alert);
+    }
+}
+
+void Banner::setDismissal(const QString& text, std::function<void()> act) {
+    m_dismiss->setText(text);
+    m_onDismissal = std::move(act);
 }
 
 QString Banner::text() const {

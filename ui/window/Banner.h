@@ -20,6 +20,8 @@ public:
     /// With `remedy`, there is a button of that name that calls `act`.
     void showProblem(const QString& message, const QString& remedy = {}, std::function<void()> act = {});
     void showProgress(const QString& message, std::function<void()> cancel);
+    /// Renames the button that hides a problem, and has it call `act` once.
+    void setDismissal(const QString& text, std::function<void()> act);
     /// Empty while hidden.
     QString text() const;
 
@@ -31,6 +33,7 @@ private:
     QPushButton* m_button;
     QPushButton* m_dismiss;
     std::function<void()> m_act;
+    std::function<void()> m_onDismissal;
 };
 
 } // namespace seamline

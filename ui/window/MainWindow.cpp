@@ -2,19 +2,25 @@
 
 #include "core/base/Text.h"
 #include "core/study/Samples.h"
+#include "ui/support/Preferences.h"
 #include "ui/support/Theme.h"
 #include "ui/window/Banner.h"
+#include "ui/window/History.h"
 #include "ui/window/OpenDialog.h"
 #include "ui/window/WelcomePage.h"
 
 #include <QApplication>
 #include <QCloseEvent>
 #include <QFileDialog>
-#include <QMenuBar>
 #include <QMessageBox>
 #include <QMimeData>
+#include <QScreen>
 #include <QStackedWidget>
+#include <QTimer>
 #include <QVBoxLayout>
+#include <fmt/ranges.h>
+
+#include <ranges>
 
 namespace seamline {
 
@@ -27,11 +33,12 @@ QString nameForPlanOf(const std::string& model) {
 
 } // namespace
 
-MainWindow::MainWindow() : m_pages(new QStackedWidget), m_banner(new Banner), m_progress(new Banner) {
-    auto* welcome = new WelcomePage;
-    connect(welcome, &WelcomePage::sampleChosen, this, &MainWindow::open);
-    connect(welcome, &WelcomePage::browseRequested, this, [this] { ask({}); });
-    m_pages->addWidget(welcome);
+MainWindow::MainWindow()
+    : m_pages(new QStackedWidget), m_welcome(new WelcomePage), m_banner(new Banner), m_progress(new Banner),
+      m_recovery(new Banner) {
+    connect(m_welcome, &WelcomePage::chosen, this, &MainWindow::open);
+    connect(m_welcome, &WelcomePage::browseRequested, this, [this] { ask({}); });
+    m_pages->addWidget(m_welcome);
 
     auto* central = new QWidget;
     auto* layout = new QVBoxLayout(central);
@@ -40,6 +47,8 @@ MainWindow::MainWindow() : m_pages(new QStackedWidget), m_banner(new Banner), m_
     layout->addWidget(m_pages, 1);
     // Below the views, so that it moves nothing under the pointer during a drag.
     m_banner->setProperty("role", "banner");
+    m_recovery->setProperty("role", "banner");
+    layout->addWidget(m_recovery);
     layout->addWidget(m_banner);
     layout->addWidget(m_progress);
     setCentralWidget(central);
@@ -51,56 +60,20 @@ MainWindow::MainWindow() : m_pages(new QStackedWidget), m_banner(new Banner), m_
         unsetCursor();
         m_progress->showProgress(text + "…", [this] { m_opener.cancel(); });
     });
-    connect(&m_opener, &Opener::opened, this, [this](const Opened& opened) {
-        // A new trace takes the plan over, so nothing is lost unless that was edited meanwhile.
-        if ((opened.isModified && m_workspace && m_workspace->document().plan() == m_planAtRequest) ||
-            mayDiscard())
-            replaceWorkspace(new Workspace(opened));
-    });
+    connect(&m_opener, &Opener::opened, this, &MainWindow::adopt);
     connect(&m_opener, &Opener::failed, this, &MainWindow::refuse);
 
     buildMenus();
     setAcceptDrops(true);
     replaceWorkspace(nullptr);
+    if (!restoreGeometry(preferences().value("geometry").toByteArray()))
+        resize(QSize(1600, 1000).boundedTo(screen()->availableSize() - QSize(8, 32)));
+    offerRecovery();
 }
 
 // A document signals as it is destroyed, which must not reach a window that is half gone.
 MainWindow::~MainWindow() {
     delete std::exchange(m_workspace, nullptr);
-}
-
-void MainWindow::buildMenus() {
-    QMenu* file = menuBar()->addMenu(tr("&File"));
-    file->addAction(tr("Open…"), QKeySequence::Open, this, [this] { ask({}); });
-    QMenu* sampleMenu = file->addMenu(tr("Open sample"));
-    for (const Sample& sample : samples())
-        sampleMenu->addAction(qt(sample.title), this, [this, &sample] { open(qt(sample.reference())); });
-    m_traceAgain = file->addAction(tr("Trace again…"), this, [this] {
-        const Document& document = m_workspace->document();
-        ask(document.traceAt(document.plan().dims));
-    });
-    file->addSeparator();
-    m_needDocument << file->addAction(tr("Save plan"), QKeySequence::Save, this, [this] { save(false); })
-                   << file->addAction(tr("Save plan as…"), Qt::CTRL | Qt::SHIFT | Qt::Key_S, this,
-                                      [this] { save(true); })
-                   << file->addAction(tr("Close"), Qt::CTRL | Qt::Key_W, this, [this] {
-                          if (mayDiscard())
-                              replaceWorkspace(nullptr);
-                      });
-    file->addSeparator();
-    file->addAction(tr("Quit"), Qt::CTRL | Qt::Key_Q, this, &QWidget::close);
-
-    m_editMenu = menuBar()->addMenu(tr("&Edit"));
-    m_viewMenu = menuBar()->addMenu(tr("&View"));
-    m_planMenu = menuBar()->addMenu(tr("&Plan"));
-    m_runMenu = menuBar()->addMenu(tr("&Run"));
-    for (const QMenu* menu : {m_editMenu, m_viewMenu, m_planMenu, m_runMenu})
-        m_needDocument << menu->menuAction();
-    menuBar()->addMenu(tr("&Help"))->addAction(tr("About Seamline"), this, [this] {
-        QMessageBox::about(
-            this, tr("About Seamline"),
-            tr("Seamline %1 fits PyTorch models on GPUs.").arg(QApplication::applicationVersion()));
-    });
 }
 
 void MainWindow::open(const QString& reference) {
@@ -110,7 +83,8 @@ void MainWindow::open(const QString& reference) {
 void MainWindow::request(OpenRequest request) {
     if (request.python.empty() && !request.reference.starts_with(samplePrefix))
         request.python = OpenDialog::rememberedPython();
-    m_planAtRequest = request.keptPlan;
+    m_request = request;
+    m_recoveredCopy.clear();
     m_banner->hide();
     m_opener.start(request);
     setCursor(Qt::BusyCursor);
@@ -124,34 +98,82 @@ void MainWindow::ask(const OpenRequest& start, const QString& problem) {
 
 void MainWindow::refuse(const OpenRequest& refused, const QString& message, bool needsTrust) {
     if (!needsTrust) {
+        if (!m_recoveredCopy.isEmpty())
+            offerRecovery();
         m_banner->showProblem(message, tr("Change…"), [this, refused, message] { ask(refused, message); });
         return;
     }
     m_banner->showProblem(tr("%1 Nothing has run yet.").arg(message), tr("Trust and trace"),
                           [this, trusted = refused]() mutable {
                               trusted.trustsPlan = true;
+                              const QString copy = m_recoveredCopy;
                               request(trusted);
+                              m_recoveredCopy = copy;
                           });
 }
 
-void MainWindow::replaceWorkspace(Workspace* workspace) {
-    // Its actions leave the menus as they are destroyed.
-    delete std::exchange(m_workspace, workspace);
-    m_banner->hide();
-    for (QAction* action : std::as_const(m_needDocument))
-        action->setEnabled(workspace != nullptr);
-    m_traceAgain->setEnabled(workspace && workspace->document().study().isTraceable());
-    updateTitle();
-    if (!workspace)
-        return;
+void MainWindow::adopt(const Opened& opened) {
+    const bool replacesOwn = opened.takesOver && m_workspace && m_recoveredCopy.isEmpty();
+    // A dialog may be at work on this workspace, so the model waits for it.
+    if (replacesOwn && (QApplication::activeModalWidget() || QApplication::activePopupWidget()))
+        return QTimer::singleShot(200, m_workspace, [this, opened] { adopt(opened); });
+    if (replacesOwn) {
+        // What was edited or saved meanwhile is carried over too.
+        Document& document = m_workspace->document();
+        document.settle();
+        if (document.plan() != m_request.keptPlan || document.planFile() != m_request.keptPlanFile) {
+            m_request.keptPlan = document.plan();
+            m_request.keptPlanFile = document.planFile();
+            m_request.isKeptPlanModified = document.isModified();
+            m_request.ignoresCache = false;
+            return request(m_request);
+        }
+    } else if (!mayDiscard()) {
+        return offerRecovery();
+    }
 
-    m_pages->setCurrentIndex(m_pages->addWidget(workspace));
-    workspace->setFocus();
-    m_editMenu->addActions(workspace->editActions());
-    m_viewMenu->addActions(workspace->viewActions());
-    m_planMenu->addActions(workspace->planActions());
-    m_runMenu->addActions(workspace->runActions());
-    Document& document = workspace->document();
+    replaceWorkspace(&opened);
+    addRecent(opened.planFile.isEmpty() ? qt(opened.evaluation->plan.model) : opened.planFile);
+    if (!m_recoveredCopy.isEmpty()) {
+        Recovery::discard(std::exchange(m_recoveredCopy, {}));
+        offerRecovery();
+    }
+    if (!opened.lostPlaces.empty())
+        m_banner->showProblem(
+            tr("The model has changed, and the plan has lost %1.")
+                .arg(qt(fmt::to_string(fmt::join(opened.lostPlaces | std::views::take(6), ", "))) +
+                     (opened.lostPlaces.size() > 6 ? tr(" and more, which the Problems tab lists") : "")));
+}
+
+void MainWindow::replaceWorkspace(const Opened* opened) {
+    // The old one leaves its docks and its view for the new one to find.
+    delete std::exchange(m_workspace, nullptr);
+    m_banner->hide();
+    if (opened) {
+        m_workspace = new Workspace(*opened);
+        m_workspace->resize(m_pages->size());
+        m_pages->setCurrentIndex(m_pages->addWidget(m_workspace));
+        m_workspace->setFocus();
+        followWorkspace();
+    } else {
+        m_opener.cancel();
+        m_welcome->showRecent();
+    }
+    fillMenus();
+    updateTitle();
+}
+
+std::function<void(const QString&)> MainWindow::progressBanner(const std::function<void()>& cancel) {
+    auto* banner = new Banner;
+    centralWidget()->layout()->addWidget(banner);
+    connect(m_workspace, &QObject::destroyed, banner, &QObject::deleteLater);
+    return [banner, cancel](const QString& text) {
+        text.isEmpty() ? banner->hide() : banner->showProgress(text + "…", cancel);
+    };
+}
+
+void MainWindow::followWorkspace() {
+    Document& document = m_workspace->document();
     connect(&document, &Document::fileChanged, this, &MainWindow::updateTitle);
     connect(&document, &Document::refused, this,
             [this](const QString& message) { m_banner->showProblem(message); });
@@ -160,18 +182,66 @@ void MainWindow::replaceWorkspace(Workspace* workspace) {
                 m_banner->showProblem(message, tr("Trace at that size"), [this, offer] { request(offer); });
             });
     connect(&document.undoStack(), &QUndoStack::indexChanged, m_banner, &QWidget::hide);
-    connect(&workspace->runs(), &RunController::started, m_banner, &QWidget::hide);
-    Searches& searches = workspace->searches();
-    connect(&searches, &Searches::progressed, this, [this, &searches](const QString& text) {
-        m_banner->hide();
-        m_progress->showProgress(text, [&searches] { searches.cancel(); });
+    connect(&m_workspace->watcher(), &ModelWatcher::changed, this, [this] {
+        // It must not cancel the opening of something else.
+        if (!m_opener.isBusy() || m_request.keptPlan)
+            reload();
     });
-    connect(&searches, &Searches::ended, m_progress, &QWidget::hide);
-    connect(&searches, &QObject::destroyed, m_progress, &QWidget::hide);
-    connect(&workspace->runs(), &RunController::ended, this, [this](const QString& message, bool failed) {
-        if (failed)
-            m_banner->showProblem(message);
-    });
+    connect(m_workspace, &Workspace::traceWanted, this, &MainWindow::traceAgain);
+
+    Searches& searches = m_workspace->searches();
+    FileExports& exports = m_workspace->exports();
+    const auto showSearch = progressBanner([&searches] { searches.cancel(); });
+    connect(&searches, &Searches::progressed, this, showSearch);
+    connect(&searches, &Searches::progressed, m_banner, &QWidget::hide);
+    connect(&searches, &Searches::ended, this, [showSearch] { showSearch({}); });
+    connect(&document, &Document::busyWith, this, progressBanner([&document] { document.cancelEdits(); }));
+    connect(&exports, &FileExports::busyWith, this, progressBanner([&exports] { exports.cancel(); }));
+
+    connect(&m_workspace->runs(), &RunController::started, m_banner, &QWidget::hide);
+    connect(&m_workspace->runs(), &RunController::ended, this,
+            [this, &document](const QString& message, bool failed) {
+                // Few machines can run the large samples.
+                if (const Sample* sample = findSample(document.plan().model);
+                    failed && sample && !sample->twin.empty())
+                    m_banner->showProblem(message, tr("Open its tiny twin"),
+                                          [this, sample] { open(qt(samplePrefix) + qt(sample->twin)); });
+                else if (failed)
+                    m_banner->showProblem(message);
+            });
+}
+
+void MainWindow::reload() {
+    request(m_workspace->document().reloading());
+}
+
+void MainWindow::traceAgain() {
+    const Document& document = m_workspace->document();
+    ask(document.study().isTraceable() ? document.traceAt(document.plan().dims) : OpenRequest());
+}
+
+void MainWindow::offerRecovery() {
+    m_recovery->hide();
+    for (const QString& copy : Recovery::orphans()) {
+        try {
+            const OpenRequest recovering = Recovery::requestFor(copy);
+            const QString name = shortNameOf(recovering.keptPlanFile.isEmpty() ? qt(recovering.reference)
+                                                                               : recovering.keptPlanFile);
+            m_recovery->showProblem(
+                tr("Seamline ended before the changes to the plan for %1 were saved.").arg(name),
+                tr("Recover them"), [this, copy, recovering] {
+                    request(recovering);
+                    m_recoveredCopy = copy;
+                });
+            m_recovery->setDismissal(tr("Discard them"), [this, copy] {
+                Recovery::discard(copy);
+                offerRecovery();
+            });
+            return;
+        } catch (const Error& error) {
+            m_banner->showProblem(tr("Unsaved work cannot be recovered: %1").arg(qt(error.what())));
+        }
+    }
 }
 
 QString MainWindow::problem() const {
@@ -198,6 +268,8 @@ bool MainWindow::save(bool asksForName) {
 }
 
 bool MainWindow::mayDiscard() {
+    if (m_workspace)
+        m_workspace->document().settle();
     if (!m_workspace || !m_workspace->document().isModified())
         return true;
     const auto answer = QMessageBox::question(this, tr("Unsaved plan"), tr("Save the changes to this plan?"),
@@ -207,6 +279,7 @@ bool MainWindow::mayDiscard() {
 
 void MainWindow::closeEvent(QCloseEvent* event) {
     event->setAccepted(mayDiscard());
+    preferences().setValue("geometry", saveGeometry());
 }
 
 void MainWindow::dragEnterEvent(QDragEnterEvent* event) {

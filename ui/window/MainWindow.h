@@ -10,8 +10,9 @@ class QStackedWidget;
 namespace seamline {
 
 class Banner;
+class WelcomePage;
 
-/// The menus, opening and saving, and the banner for errors. It shows the welcome page or a Workspace.
+/// Opening and saving, and the banners for errors and progress. It shows the welcome page or a Workspace.
 class MainWindow : public QMainWindow {
     Q_OBJECT
 
@@ -22,6 +23,7 @@ public:
     /// Opens a model, a plan, a sample or a source in the background. What is open stays if that fails.
     void open(const QString& reference);
     void request(OpenRequest request);
+
     /// Null on the welcome page.
     Workspace* workspace() const { return m_workspace; }
     /// Empty unless the banner is up.
@@ -33,8 +35,18 @@ protected:
     void dropEvent(QDropEvent* event) override;
 
 private:
+    // MainMenus.cpp has these two.
     void buildMenus();
-    void replaceWorkspace(Workspace* workspace);
+    void fillMenus();
+
+    void adopt(const Opened& opened);
+    void replaceWorkspace(const Opened* opened);
+    void followWorkspace();
+    /// A banner that lives as long as the workspace. An empty text hides it.
+    std::function<void(const QString&)> progressBanner(const std::function<void()>& cancel);
+    void reload();
+    void traceAgain();
+    void offerRecovery();
     void refuse(const OpenRequest& request, const QString& message, bool needsTrust);
     void ask(const OpenRequest& start, const QString& problem = {});
     void updateTitle();
@@ -43,16 +55,21 @@ private:
     bool mayDiscard();
 
     QStackedWidget* m_pages;
+    WelcomePage* m_welcome;
     Banner* m_banner;
     Banner* m_progress;
+    Banner* m_recovery;
     Workspace* m_workspace = nullptr;
     QList<QAction*> m_needDocument;
+    QMenu* m_fileMenu = nullptr;
     QMenu* m_editMenu = nullptr;
     QMenu* m_viewMenu = nullptr;
     QMenu* m_planMenu = nullptr;
     QMenu* m_runMenu = nullptr;
+    QAction* m_close = nullptr;
     QAction* m_traceAgain = nullptr;
-    std::optional<Plan> m_planAtRequest;
+    OpenRequest m_request;   ///< The latest.
+    QString m_recoveredCopy; ///< The copy that it would recover.
     Opener m_opener;
 };
 

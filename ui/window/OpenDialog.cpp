@@ -1,6 +1,7 @@
 #include "ui/window/OpenDialog.h"
 
 #include "core/base/Text.h"
+#include "ui/support/Preferences.h"
 #include "ui/support/Theme.h"
 
 #include <QCheckBox>
@@ -13,16 +14,11 @@
 #include <QLineEdit>
 #include <QPlainTextEdit>
 #include <QPushButton>
-#include <QSettings>
 
 namespace seamline {
 namespace {
 
 constexpr const char* pythonKey = "python";
-
-QSettings preferences() {
-    return QSettings("seamline", "seamline");
-}
 
 QPlainTextEdit* listEditor(const QString& name, const QString& hint) {
     auto* editor = new QPlainTextEdit;

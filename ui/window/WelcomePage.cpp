@@ -2,6 +2,7 @@
 
 #include "core/study/Samples.h"
 #include "ui/support/Theme.h"
+#include "ui/window/History.h"
 
 #include <QGridLayout>
 #include <QLabel>
@@ -28,8 +29,7 @@ QPushButton* WelcomePage::buttonFor(const Sample& sample, const char* role) {
     button->setAccessibleName(qt(sample.title));
     button->setProperty("role", role);
     button->setCursor(Qt::PointingHandCursor);
-    connect(button, &QPushButton::clicked, this,
-            [this, &sample] { emit sampleChosen(qt(sample.reference())); });
+    connect(button, &QPushButton::clicked, this, [this, &sample] { emit chosen(qt(sample.reference())); });
     return button;
 }
 
@@ -54,7 +54,24 @@ QPushButton* WelcomePage::cardFor(const Sample& sample) {
     return card;
 }
 
-WelcomePage::WelcomePage() {
+void WelcomePage::showRecent() {
+    constexpr int mostShown = 5;
+    qDeleteAll(m_recent->findChildren<QWidget*>(Qt::FindDirectChildrenOnly));
+    const QStringList recent = recentReferences().mid(0, mostShown);
+    if (!recent.isEmpty())
+        m_recent->layout()->addWidget(plainLabel(tr("Recent:"), "muted"));
+    for (const QString& reference : recent) {
+        auto* button = new QPushButton(
+            fontMetrics().elidedText(shortNameOf(reference), Qt::ElideMiddle, 150).replace('&', "&&"));
+        button->setProperty("role", "link");
+        button->setToolTip(plainTip(reference));
+        button->setCursor(Qt::PointingHandCursor);
+        connect(button, &QPushButton::clicked, this, [this, reference] { emit chosen(reference); });
+        m_recent->layout()->addWidget(button);
+    }
+}
+
+WelcomePage::WelcomePage() : m_recent(new QWidget) {
     auto* cards = new QGridLayout;
     cards->setSpacing(12);
     for (const Sample& sample : samples())
@@ -78,7 +95,12 @@ WelcomePage::WelcomePage() {
         plainLabel(tr("A Hugging Face, timm or torchvision model, a Python file, a .pt2 export or "
                       "TorchScript. Dropping a file here opens it too."),
                    "muted"));
-    column->addWidget(browse, 0, Qt::AlignLeft);
+    auto* own = new QHBoxLayout;
+    (new QHBoxLayout(m_recent))->setContentsMargins(14, 0, 0, 0);
+    own->addWidget(browse);
+    own->addWidget(m_recent);
+    own->addStretch();
+    column->addLayout(own);
     column->addSpacing(20);
     column->addWidget(plainLabel(tr("Try a sample"), "heading"));
     column->addLayout(cards);
@@ -91,6 +113,7 @@ WelcomePage::WelcomePage() {
     centred->addStretch();
     auto* scroller = new QScrollArea;
     scroller->setWidget(page);
+    scroller->setFocusPolicy(Qt::NoFocus);
     scroller->setWidgetResizable(true);
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins(0, 0, 0, 0);

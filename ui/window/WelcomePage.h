@@ -8,20 +8,25 @@ namespace seamline {
 
 struct Sample;
 
-/// What the window shows before anything is open: the samples, and a way to open a file.
+/// What the window shows before anything is open: the samples, recent files, and a way to open any other.
 class WelcomePage : public QFrame {
     Q_OBJECT
 
 public:
     WelcomePage();
 
+    /// Reads the list of recent files again.
+    void showRecent();
+
 signals:
-    void sampleChosen(const QString& reference);
+    void chosen(const QString& reference);
     void browseRequested();
 
 private:
     QPushButton* buttonFor(const Sample& sample, const char* role);
     QPushButton* cardFor(const Sample& sample);
+
+    QWidget* m_recent;
 };
 
 } // namespace seamline

@@ -1,19 +1,28 @@
 #pragma once
 
+#include "ui/document/FileExports.h"
 #include "ui/document/HardwareActions.h"
 #include "ui/document/MarkerActions.h"
+#include "ui/document/ModelWatcher.h"
+#include "ui/document/Recovery.h"
 #include "ui/document/RunController.h"
 #include "ui/document/Searches.h"
 
-#include <QWidget>
+#include <QMainWindow>
+
+class QTabWidget;
 
 namespace seamline {
 
+class DeviceEditor;
+class Docks;
 class GraphView;
-class ModuleTree;
+class NodeTablePanel;
+class PlanControls;
+class SearchPanel;
 
 /// All the views of one document, and the actions that need one. Opening another file replaces it whole.
-class Workspace : public QWidget {
+class Workspace : public QMainWindow {
     Q_OBJECT
 
 public:
@@ -24,27 +33,48 @@ public:
     RunController& runs() { return m_runs; }
     Searches& searches() { return m_searches; }
     HardwareActions& hardware() { return m_hardware; }
+    FileExports& exports() { return m_exports; }
+    const ModelWatcher& watcher() const { return m_watcher; }
     GraphView& graphView() { return *m_graph; }
 
+    // WorkspaceMenus.cpp has these.
+    QList<QAction*> fileActions();
     QList<QAction*> editActions();
     QList<QAction*> viewActions();
     QList<QAction*> planActions();
     QList<QAction*> runActions();
 
+signals:
+    /// The user would open the model anew, with other options.
+    void traceWanted();
+
+protected:
+    void changeEvent(QEvent* event) override;
+
 private:
     QWidget* buildToolbar();
-    QWidget* buildTabs();
-    QWidget* buildSidebar();
-    void choose(const CallMember& member);
+    QWidget* buildTop();
+    QTabWidget* buildTabs();
+    QWidget* buildPlanPanel();
+    QMenu* buildColorMenu();
+    void editDevices();
 
     Document m_document;
+    Recovery m_recovery;
+    ModelWatcher m_watcher;
     RunController m_runs;
     MarkerActions m_markerActions;
     HardwareActions m_hardware;
     Searches m_searches;
+    FileExports m_exports;
     QAction m_run;
+    QAction m_saveTable;
     GraphView* m_graph;
-    ModuleTree* m_tree;
+    SearchPanel* m_search;
+    PlanControls* m_controls;
+    NodeTablePanel* m_table;
+    DeviceEditor* m_deviceEditor = nullptr;
+    Docks* m_docks = nullptr;
 };
 
 } // namespace seamline

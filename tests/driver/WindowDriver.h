@@ -1,9 +1,13 @@
 #pragma once
 
 #include "ui/canvas/GraphView.h"
+#include "ui/support/Theme.h"
 #include "ui/window/MainWindow.h"
 
 #include <QApplication>
+#include <QComboBox>
+#include <QDialog>
+#include <QLineEdit>
 #include <QPushButton>
 #include <QSignalSpy>
 #include <QTest>
@@ -15,12 +19,18 @@ inline constexpr int traceTimeoutMs = 180'000;
 /// Works a MainWindow as a user would, with events that go through the window system.
 class WindowDriver {
 public:
-    WindowDriver() {
-        window.resize(1600, 1200);
-        window.show();
-        std::ignore = QTest::qWaitForWindowActive(&window);
-    }
+    /// Of recent files, docks and views.
+    enum class Memory : uint8_t { Cleared, Kept };
 
+    explicit WindowDriver(QSize size = {1600, 1400}, Memory memory = Memory::Cleared);
+
+private:
+    /// It must come before the window, which reads the preferences.
+    struct Preparation {
+        explicit Preparation(Memory memory);
+    } m_preparation;
+
+public:
     MainWindow window;
 
     Document& document() const { return window.workspace()->document(); }
@@ -29,10 +39,16 @@ public:
         return document().evaluation().subject->places.range(range);
     }
 
-    [[nodiscard]] bool waitForGraph() const {
-        return QTest::qWaitFor([this] { return window.workspace() && view().isReady(); }, traceTimeoutMs);
-    }
+    CallMember member(std::string_view place) const;
 
+    [[nodiscard]] bool waitForGraph() const;
+    [[nodiscard]] bool waitForLayout(const std::function<void()>& request) const;
+    /// Carries out the best match in the command palette.
+    [[nodiscard]] bool command(const QString& words) const;
+    /// Opens the context menu at a point, and follows the texts through it.
+    [[nodiscard]] bool chooseFromMenu(QPoint point, const QStringList& path) const;
+    /// Types into whatever has the focus.
+    void write(const QString& text) const;
     [[nodiscard]] bool openSample(const QString& name) {
         click(window.findChild<QPushButton*>("sample:" + name));
         return waitForGraph();
@@ -80,14 +96,16 @@ public:
         QTest::mouseMove(window.windowHandle(), point);
         QTest::mousePress(window.windowHandle(), Qt::LeftButton, {}, point);
     }
-    void moveTo(QPoint point) const { QTest::mouseMove(window.windowHandle(), point); }
+    void moveTo(QPoint point, Qt::KeyboardModifiers keys = {}) const {
+        QTest::mouseEvent(QTest::MouseMove, window.windowHandle(), Qt::NoButton, keys, point);
+    }
     void release(QPoint point) const {
         QTest::mouseRelease(window.windowHandle(), Qt::LeftButton, {}, point);
     }
-    void drag(QPoint from, QPoint to) const {
+    void drag(QPoint from, QPoint to, Qt::KeyboardModifiers keys = {}) const {
         press(from);
-        moveTo((from + to) / 2);
-        moveTo(to);
+        moveTo((from + to) / 2, keys);
+        moveTo(to, keys);
         release(to);
     }
     void click(QPoint point) const { drag(point, point); }
@@ -96,5 +114,9 @@ public:
         QTest::keyClick(window.windowHandle(), key, modifiers);
     }
 };
+
+/// Calls `answer` once a modal dialog is up.
+void onNextDialog(const std::function<void(QWidget*)>& answer);
+void answerFileDialog(const QString& file);
 
 } // namespace seamline

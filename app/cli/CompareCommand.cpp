@@ -1,0 +1,35 @@
+#include "app/cli/Commands.h"
+#include "app/cli/Output.h"
+#include "core/study/Comparison.h"
+
+namespace seamline {
+
+void compareCommand(const CompareOptions& options) {
+    std::vector<std::string> headings = {""};
+    std::vector<std::vector<std::string>> rows;
+    Json plans = Json::array();
+    for (const std::string& file : options.files) {
+        PlanFileOptions one = options.plan;
+        one.file = file;
+        OpenPlan open = openPlan(one);
+        const Evaluation evaluation = withContext(file, [&] { return open.study.evaluate(open.plan); });
+        headings.push_back(file);
+        plans.push_back({{"file", file}});
+        plans.back().update(briefJson(evaluation));
+        const std::vector<ComparedFigure> figures = figuresToCompare(evaluation);
+        rows.resize(figures.size());
+        for (size_t row = 0; row < rows.size(); ++row) {
+            if (rows[row].empty())
+                rows[row].push_back(figures[row].title);
+            rows[row].push_back(figures[row].text);
+        }
+    }
+    if (options.json)
+        return printJson({{"plans", plans}});
+    Table table(headings, 1);
+    for (std::vector<std::string>& row : rows)
+        table.add(std::move(row));
+    table.print();
+}
+
+} // namespace seamline

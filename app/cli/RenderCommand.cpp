@@ -1,0 +1,30 @@
+#include "app/cli/Commands.h"
+#include "core/study/StartingPlans.h"
+
+namespace seamline {
+namespace {
+
+OpenPlan openEither(const RenderOptions& options) {
+    const ModelOptions& model = options.model;
+    if (namesPlan(model.reference)) {
+        if (model.traceOptions() != TraceOptions() || !options.dims.empty())
+            throw badInput(
+                "{}: is a plan, which has its own sizes and options of the trace. Leave those flags out.",
+                model.reference);
+        return openPlan({model.reference, model.python, options.isTrusted, options.measurements});
+    }
+    Study study(model.reference, model.traceOptions(), options.measurements.machine(), model.context());
+    Plan plan = firstPlan(study);
+    applyDimFlags(study, options.dims, plan);
+    return {std::move(plan), std::move(study)};
+}
+
+} // namespace
+
+void renderCommand(const RenderOptions& options, const Renderer& renderer) {
+    requireWritablePath(options.output);
+    OpenPlan open = openEither(options);
+    renderer(withContext(options.model.reference, [&] { return open.study.evaluate(open.plan); }), options);
+}
+
+} // namespace seamline

@@ -1,0 +1,24 @@
+#include "app/cli/Commands.h"
+#include "app/cli/Output.h"
+#include "core/plan/PlanFile.h"
+#include "core/study/StartingPlans.h"
+
+namespace seamline {
+
+void updateCommand(const UpdateOptions& options) {
+    OpenPlan open = openPlan(options.plan, /*mayHaveChanged=*/true);
+    const CarriedOver carried = withContext(options.plan.file, [&] {
+        CarriedOver result = carriedOver(open.plan, open.study);
+        open.study.evaluate(result.plan);
+        return result;
+    });
+    savePlan(carried.plan, options.output);
+    if (options.json)
+        return printJson({{"lost", carried.lost}});
+    fmt::print("Wrote {}{}\n", options.output,
+               carried.lost.empty() ? ", with every place kept." : ", without:");
+    for (const std::string& place : carried.lost)
+        fmt::print("  {}\n", place);
+}
+
+} // namespace seamline

@@ -1,0 +1,44 @@
+#include "core/study/Comparison.h"
+
+#include "core/base/Text.h"
+#include "core/base/Units.h"
+#include "core/rewrite/BindSizes.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace seamline {
+
+std::vector<ComparedFigure> figuresToCompare(const Evaluation& evaluation) {
+    const Plan& plan = evaluation.plan;
+    const Estimate& estimate = evaluation.estimate;
+    int64_t peakBytes = 0;
+    for (const DeviceEstimate& device : estimate.devices)
+        peakBytes = std::max(peakBytes, device.peak.total());
+    std::vector<std::string> sizes;
+    for (const DynamicSize& size : evaluation.graph().dynamicSizes)
+        if (const std::string text = fmt::format("{} {}", size.name, size.value);
+            std::ranges::count(sizes, text) == 0)
+            sizes.push_back(text);
+    return {
+        {"Step time", formatSeconds(estimate.stepSeconds), estimate.stepSeconds},
+        {"Samples a second", fmt::format("{:.4g}", evaluation.samplesPerSecond()),
+         -evaluation.samplesPerSecond()},
+        {"Highest peak", formatBytes(peakBytes), static_cast<double>(peakBytes)},
+        {"Fits", estimate.fits() ? "yes" : fmt::format("no, {} over", formatBytes(estimate.missingBytes()))},
+        {"Idle", fmt::format("{:.0f} %", 100 * estimate.idleFraction), estimate.idleFraction},
+        {"Devices", formatDevices(plan.devices)},
+        {"Schedule",
+         fmt::format("{}, {}", choiceName(plan.schedule), counted(count(plan.cuts) + 1, "stage"))},
+        {"Micro-batches",
+         fmt::format("{} of {}", evaluation.program.microbatches, samplesPerMicrobatch(evaluation.graph()))},
+        {"Sizes", sizes.empty() ? "as traced" : fmt::to_string(fmt::join(sizes, ", "))},
+        {"Precision", choiceName(plan.precision)},
+        {"Checkpoints", std::to_string(plan.checkpoints.size())},
+        {"Offloads", std::to_string(plan.offloads.size())},
+        {"Times", estimate.timeSource()},
+    };
+}
+
+} // namespace seamline

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/study/Study.h"
+
+namespace seamline {
+
+/// Something that makes a plan's figures less than they seem.
+struct Problem {
+    enum class Kind : uint8_t {
+        Trace,           ///< The graph may differ from the model.
+        UserFile,        ///< A remembered file is damaged.
+        UnknownCost,     ///< At `nodes`, and perhaps later.
+        Devices,         ///< The machine lacks what the plan names.
+        IdleMarkers,     ///< Checkpoints or offloads in inference.
+        RandomInference, ///< At `nodes`.
+        NoGradient,
+        IdleOffload, ///< That of `nodes`.
+    };
+    Kind kind = Kind::Trace;
+    std::string text;
+    NodeRange nodes;
+};
+
+/// Their texts are the evaluation's notices.
+std::vector<Problem> problemsOf(const Evaluation& evaluation, const Study& study);
+
+} // namespace seamline

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "core/trace/TraceCache.h"
+
+#include <QObject>
+#include <QTimer>
+
+#include <vector>
+
+namespace seamline {
+
+/// Tells when a model's files have changed and then stood still. It polls, which also sees files that are
+/// replaced by renaming or that lie on a network.
+class ModelWatcher : public QObject {
+    Q_OBJECT
+
+public:
+    explicit ModelWatcher(std::string reference);
+
+signals:
+    void changed();
+
+private:
+    std::vector<FileStamp> stamps() const;
+    void poll();
+
+    std::string m_reference;
+    std::vector<FileStamp> m_known;
+    std::vector<FileStamp> m_lastSeen;
+    QTimer m_timer;
+};
+
+} // namespace seamline

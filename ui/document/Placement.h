@@ -1,0 +1,16 @@
+#pragma once
+
+#include "ui/document/Document.h"
+
+class QMenu;
+
+namespace seamline {
+
+/// The names of this machine's devices and of the catalogue's.
+std::vector<std::string> deviceNames(const Machine& machine);
+
+/// Fills a menu with the devices that the selection's stage could run on instead. One of the plan's changes
+/// places with the stage's own, and any other replaces it.
+void fillPlacementMenu(QMenu& menu, Document& document);
+
+} // namespace seamline

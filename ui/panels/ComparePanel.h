@@ -1,0 +1,42 @@
+#pragma once
+
+#include "core/study/Comparison.h"
+#include "ui/document/Document.h"
+#include "ui/panels/LazyPanel.h"
+#include "ui/support/LatestJob.h"
+
+#include <QTableWidget>
+
+class QPushButton;
+
+namespace seamline {
+
+/// The plan beside others for the same model: earlier states of it, or files.
+class ComparePanel : public LazyPanel {
+    Q_OBJECT
+
+public:
+    explicit ComparePanel(Document& document);
+
+    void addFile(const QString& file);
+
+private:
+    struct Kept {
+        QString name;
+        Plan plan;
+    };
+    using Column = std::vector<ComparedFigure>;
+
+    void refresh() override;
+    void fill(const std::vector<Column>& columns);
+    /// The place in `m_kept` of the selected column, or -1.
+    int chosen() const { return m_table.selectedRanges().isEmpty() ? -1 : m_table.currentColumn() - 1; }
+
+    Document& m_document;
+    std::vector<Kept> m_kept;
+    int m_keptSoFar = 0;
+    QTableWidget m_table;
+    LatestJob m_job;
+};
+
+} // namespace seamline

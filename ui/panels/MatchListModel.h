@@ -1,0 +1,54 @@
+#pragma once
+
+#include "core/graph/CallTree.h"
+#include "core/study/Study.h"
+#include "ui/document/Descriptions.h"
+#include "ui/support/Theme.h"
+
+#include <QAbstractListModel>
+
+namespace seamline {
+
+/// What a search has found.
+class MatchListModel : public QAbstractListModel {
+public:
+    /// Where the match is, or what it is.
+    static constexpr int detailRole = Qt::UserRole;
+
+    void setMatches(std::shared_ptr<const Subject> subject, std::vector<CallMember> matches) {
+        beginResetModel();
+        m_subject = std::move(subject);
+        m_matches = std::move(matches);
+        endResetModel();
+    }
+
+    const Subject* subject() const { return m_subject.get(); }
+    const std::vector<CallMember>& matches() const { return m_matches; }
+
+    int rowCount(const QModelIndex& parent = {}) const override {
+        return parent.isValid() ? 0 : count(m_matches);
+    }
+
+    QVariant data(const QModelIndex& index, int role) const override {
+        if (!index.isValid())
+            return {};
+        const Graph& graph = m_subject->graph();
+        const CallMember& match = m_matches[index.row()];
+        const QString path = qt(graph
+                                    .calls[match.call == none ? graph.nodes[match.nodes.begin].call
+                                                              : graph.calls[match.call].parent]
+                                    .path);
+        if (role == Qt::ToolTipRole)
+            return plainTip(
+                QStringList{path, kindOf(graph, match), shapeOf(graph, match.nodes)}.join('\n').trimmed());
+        if (role == detailRole)
+            return path.isEmpty() ? kindOf(graph, match) : path;
+        return role == Qt::DisplayRole ? nameOf(graph, match) : QVariant();
+    }
+
+private:
+    std::shared_ptr<const Subject> m_subject;
+    std::vector<CallMember> m_matches;
+};
+
+} // namespace seamline

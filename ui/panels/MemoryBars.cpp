@@ -1,0 +1,113 @@
+#include "ui/panels/MemoryBars.h"
+
+#include "core/base/Units.h"
+#include "ui/charts/MemoryPainter.h"
+#include "ui/charts/MemoryParts.h"
+#include "ui/document/Descriptions.h"
+
+#include <QPaintEvent>
+
+#include <algorithm>
+
+namespace seamline {
+
+MemoryBars::MemoryBars(Document& document, RunController& runs) : m_document(document), m_runs(runs) {
+    setAccessibleName(tr("Peak memory by device"));
+    setAttribute(Qt::WA_OpaquePaintEvent);
+    connect(&document, &Document::planChanged, this, &MemoryBars::refresh);
+    connect(&runs, &RunController::ended, this, &MemoryBars::refresh);
+    refresh();
+}
+
+void MemoryBars::refresh() {
+    const Estimate& estimate = m_document.evaluation().estimate;
+    setFixedHeight(pitch() * count(estimate.devices) +
+                   (estimate.devices.front().spec.reserveBytes > 0 ? 40 : 24));
+    update();
+    if (m_document.isPreviewing())
+        return;
+    QStringList peaks;
+    for (int index = 0; index < count(estimate.devices); ++index)
+        peaks << deviceLabel(estimate, index) + " " + qt(formatBytes(estimate.devices[index].peak.total()));
+    setAccessibleDescription(peaks.join(", "));
+}
+
+void MemoryBars::mousePressEvent(QMouseEvent* event) {
+    const Program& program = m_document.evaluation().program;
+    if (const int device = event->pos().y() / pitch(); device < count(program.devices))
+        m_document.reveal(Selection::stage(program.stages[program.devices[device].stages.front()].nodes));
+}
+
+void MemoryBars::paintDevice(QPainter& painter, const QRectF& area, int index, double scaleBytes) const {
+    const Theme& theme = Theme::current();
+    const Estimate& estimate = m_document.evaluation().estimate;
+    const std::vector<DeviceEstimate>& before = m_document.committed().estimate.devices;
+    const DeviceEstimate& device = estimate.devices[index];
+    const bool fits = device.spareBytes() >= 0;
+    const QString peak = qt(formatBytes(device.peak.total()));
+    const int64_t change = index < count(before) ? device.peak.total() - before[index].peak.total() : 0;
+
+    QString figures = fits ? peak : tr("%1 over").arg(qt(formatBytes(-device.spareBytes())));
+    if (const Measurement* measured = m_runs.currentMeasurement(); measured && !isCompact())
+        figures = tr("%1 · measured %2").arg(peak, qt(formatBytes(measured->peakBytes[index])));
+    else if (!isCompact() && change != 0)
+        figures = signedBytes(change) + " · " + figures;
+    else if (!isCompact())
+        figures = fits ? tr("%1 of %2").arg(peak, qt(formatBytes(device.spec.capacityBytes)))
+                       : peak + " · " + figures;
+    const QRectF text(area.left(), area.top(), area.width(), 18);
+    drawLabel(painter, text, deviceLabel(estimate, index), theme.deviceInk(index),
+              uiFont(isCompact() ? 11 : 13, true));
+    drawLabel(painter, text.adjusted(46, 0, 0, 0), figures, fits ? theme.ink : theme.bad,
+              uiFont(isCompact() ? 11 : 12, !fits), Qt::AlignRight);
+
+    const QRect bar =
+        (isCompact() ? text.adjusted(48, 3, -80, -3) : QRectF(area.left(), area.top() + 19, area.width(), 12))
+            .toRect();
+    const auto xOf = [&](int64_t bytes) {
+        return bar.left() +
+               qRound(std::clamp(static_cast<double>(bytes) / scaleBytes, 0.0, 2.0) * bar.width());
+    };
+    painter.fillRect(bar, theme.tint(theme.edge, 0.14F));
+    int64_t bytes = 0;
+    for (const MemoryPart& part : memoryParts) {
+        const int left = xOf(bytes);
+        bytes += device.peak.*part.bytes;
+        painter.fillRect(left, bar.top(), xOf(bytes) - left, bar.height(), theme.*part.color);
+    }
+    if (const int limit = xOf(device.spec.capacityBytes - device.spec.reserveBytes); limit <= bar.right())
+        painter.fillRect(limit - 1, bar.top() - 2, 2, bar.height() + 4, fits ? theme.ink : theme.bad);
+}
+
+void MemoryBars::paintEvent(QPaintEvent* event) {
+    const Theme& theme = Theme::current();
+    const Estimate& estimate = m_document.evaluation().estimate;
+    QPainter painter(this);
+    painter.fillRect(event->rect(), theme.surface);
+
+    // A small model would be a sliver against its capacity. The scale holds still during a drag if it can.
+    int64_t peak = 1;
+    int64_t capacity = 1;
+    for (const Estimate* source : {&estimate, &m_document.committed().estimate}) {
+        for (const DeviceEstimate& device : source->devices) {
+            peak = std::max(peak, device.peak.total());
+            capacity = std::max(capacity, device.spec.capacityBytes);
+        }
+    }
+    const double scaleBytes = capacity / 16 > peak ? 1.5 * static_cast<double>(peak)
+                                                   : 1.04 * static_cast<double>(std::max(peak, capacity));
+
+    const double inner = width() - 28;
+    for (int index = event->rect().top() / pitch();
+         index < count(estimate.devices) && index * pitch() <= event->rect().bottom(); ++index)
+        paintDevice(painter, QRectF(14, index * pitch(), inner, pitch()), index, scaleBytes);
+
+    const QRectF line(14, pitch() * count(estimate.devices), inner, 16);
+    paintMemoryLegend(painter, line);
+    if (const int64_t reserve = estimate.devices.front().spec.reserveBytes; reserve > 0)
+        drawLabel(painter, line.translated(0, 16),
+                  tr("A GPU must also keep %1 in reserve.").arg(qt(formatBytes(reserve))), theme.mutedInk,
+                  uiFont(11));
+}
+
+} // namespace seamline

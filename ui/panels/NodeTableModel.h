@@ -1,0 +1,41 @@
+#pragma once
+
+#include "ui/document/Document.h"
+#include "ui/support/LatestJob.h"
+
+#include <QAbstractTableModel>
+
+namespace seamline {
+
+/// The columns of core/study/NodeTable.h for every node. It sorts off the GUI thread.
+class NodeTableModel : public QAbstractTableModel {
+    Q_OBJECT
+
+public:
+    void setEvaluation(std::shared_ptr<const Evaluation> evaluation);
+
+    const std::shared_ptr<const Evaluation>& evaluation() const { return m_evaluation; }
+    /// By row.
+    const std::vector<NodeId>& order() const { return m_order; }
+
+    int rowCount(const QModelIndex& parent = {}) const override;
+    int columnCount(const QModelIndex& parent = {}) const override;
+    QVariant data(const QModelIndex& index, int role) const override;
+    QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
+    void sort(int column, Qt::SortOrder order) override;
+
+signals:
+    void sorted();
+
+private:
+    void sortAndAdopt();
+
+    std::shared_ptr<const Evaluation> m_evaluation;
+    std::shared_ptr<const Evaluation> m_next;
+    std::vector<NodeId> m_order;
+    int m_column = 0;
+    bool m_descends = false;
+    LatestJob m_job;
+};
+
+} // namespace seamline

@@ -1,0 +1,183 @@
+#include "ui/panels/Sheets.h"
+
+#include "core/base/Text.h"
+#include "core/base/Units.h"
+#include "core/cost/Experts.h"
+#include "core/graph/Operators.h"
+#include "ui/document/Descriptions.h"
+#include "ui/support/Theme.h"
+
+#include <QCoreApplication>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace seamline {
+namespace {
+
+constexpr int mostTensorsListed = 6;
+
+QString tr(const char* text) {
+    return QCoreApplication::translate("Inspector", text);
+}
+
+void addTensors(Sheet& sheet, const QString& name, const Graph& graph, const std::vector<ValueId>& values) {
+    for (int index = 0; index < std::min(count(values), mostTensorsListed); ++index)
+        sheet.facts.emplace_back(index == 0 ? name : QString(),
+                                 values[index] == none ? "None" : qt(graph.type(values[index]).toString()));
+    if (count(values) > mostTensorsListed)
+        sheet.facts.emplace_back(QString(), tr("and more"));
+}
+
+void addArguments(Sheet& sheet, const Graph& graph, const Node& node) {
+    for (const Argument& argument : node.arguments) {
+        const auto add = [&](const std::string& text) {
+            sheet.facts.emplace_back(qt(argument.name), qt(text));
+        };
+        std::visit(
+            [&]<typename T>(const T& value) {
+                if constexpr (std::is_same_v<T, Argument::Tensor>)
+                    addTensors(sheet, qt(argument.name), graph, {value.value});
+                else if constexpr (std::is_same_v<T, Argument::Tensors>)
+                    addTensors(sheet, qt(argument.name), graph, value.values);
+                else if constexpr (std::is_same_v<T, DType>)
+                    add(std::string(nameOf(value)));
+                else if constexpr (std::is_same_v<T, MemoryFormat>)
+                    add(std::array{"contiguous", "channels last", "channels last 3d",
+                                   "preserved"}[static_cast<size_t>(value)]);
+                else if constexpr (std::is_same_v<T, Argument::Unsupported>)
+                    add(value.what);
+                else if constexpr (std::is_same_v<T, std::monostate>)
+                    add("None");
+                else if constexpr (std::is_same_v<T, std::vector<bool>>)
+                    add(fmt::format("{}", Sizes(value.begin(), value.end())));
+                else if constexpr (!std::is_empty_v<T>)
+                    add(fmt::format("{}", value));
+            },
+            argument.value);
+    }
+}
+
+/// By the rules alone, whatever has been measured.
+std::pair<double, double> ruledSeconds(const Evaluation& evaluation, NodeRange nodes) {
+    std::pair<double, double> seconds;
+    for (const Stage& stage : evaluation.program.stages) {
+        const DeviceEstimate& device = evaluation.estimate.devices[stage.device];
+        for (NodeId id = std::max(nodes.begin, stage.nodes.begin); id < std::min(nodes.end, stage.nodes.end);
+             ++id) {
+            const NodeCost& cost = device.costs->table().node(id);
+            seconds.first += secondsFor(cost.forward, cost.isHalfPrecision, device.spec.rates);
+            seconds.second += secondsFor(cost.backward, cost.isHalfPrecision, device.spec.rates);
+        }
+    }
+    return seconds;
+}
+
+QString measuredText(const Duration& time) {
+    return time.measuredSeconds == 0
+               ? QString()
+               : qt(formatSeconds(time.seconds)) + (time.measuredFraction() < 0.999 ? tr(" in part") : "");
+}
+
+void addCosts(Sheet& sheet, const Evaluation& evaluation, NodeRange nodes, const Totals& totals) {
+    const auto [forward, backward] = timesOf(evaluation, nodes);
+    const auto [ruledForward, ruledBackward] = ruledSeconds(evaluation, nodes);
+    sheet.figures = {
+        {tr("Parameters"), qt(formatCount(totals.parameters))},
+        {tr("Forward"), marked(formatFlops(totals.forwardFlops()), totals)},
+        {tr("Backward"), marked(formatFlops(totals.backwardFlops()), totals)},
+        {tr("Forward time"), marked(formatSeconds(ruledForward), totals), measuredText(forward)},
+        {tr("Backward time"), marked(formatSeconds(ruledBackward), totals), measuredText(backward)},
+        {tr("Saved, plain"), marked(formatBytes(totals.savedBytes), totals)}};
+    if (evaluation.markers.hasRegion(nodes))
+        sheet.figures.push_back({tr("Checkpointed"), qt(formatBytes(keptBytes(evaluation, nodes)))});
+    if (totals.parameters > 0)
+        sheet.facts.emplace_back(tr("Weights"), qt(formatBytes(totals.parameterBytes)));
+}
+
+/// What one node allocates, which measuring reads from the allocator.
+void addPeaks(Sheet& sheet, const Evaluation& evaluation, NodeId id) {
+    const DeviceEstimate& device = evaluation.estimate.devices[evaluation.deviceOf(id)];
+    const CostTable& costs = device.costs->table();
+    if (!costs.node(id).isKnown || isSizeOnly(evaluation.graph().nodes[id]))
+        return;
+    const MeasuredWork expected = expectedMemory(evaluation.graph(), costs, id);
+    const MeasuredWork* measured =
+        device.spec.measured
+            ? device.spec.measured->find(signatureOf({Work::Kind::Node, id}, evaluation.graph(), costs,
+                                                     UpdateMethod::of(evaluation.plan)))
+            : nullptr;
+    for (const auto& [name, field] : {std::pair(tr("Forward peak"), &MeasuredWork::forwardPeakBytes),
+                                      {tr("Backward peak"), &MeasuredWork::backwardPeakBytes}})
+        sheet.figures.push_back({name, qt(formatBytes(expected.*field)),
+                                 measured ? qt(formatBytes(measured->*field)) : QString()});
+}
+
+Sheet modelSheet(const Evaluation& evaluation, const Model& model) {
+    const Graph& graph = evaluation.graph();
+    Sheet sheet{qt(graph.calls.front().className), qt(counted(count(graph.nodes), "node"))};
+    sheet.subtitle +=
+        model.hasWeights ? tr(", for one micro-batch") : tr(", no weights, for one micro-batch");
+    addTensors(sheet, tr("Inputs"), graph, graph.inputs);
+    addCosts(sheet, evaluation, graph.allNodes(), evaluation.costs().model());
+    if (const int64_t inactive = inactiveParameters(graph); inactive > 0)
+        sheet.facts.emplace_back(tr("Active parameters"),
+                                 qt(formatCount(evaluation.costs().model().parameters - inactive)));
+    return sheet;
+}
+
+Sheet cutSheet(const Evaluation& evaluation, NodeId position) {
+    const int stage = std::max(evaluation.markers.stageOf(position) - 1, 0);
+    Sheet sheet{tr("Cut %1 | %2").arg(stage).arg(stage + 1),
+                tr("before %1").arg(qt(evaluation.subject->places.nameOfCut(position)))};
+    if (!evaluation.markers.hasCut(position))
+        return sheet;
+    const int64_t bytes = evaluation.bytesCrossing(stage);
+    sheet.facts = {{tr("Sends"), qt(formatBytes(bytes) + " · " +
+                                    formatSeconds(evaluation.linkAfter(stage).secondsFor(bytes)))},
+                   {tr("Over"), qt(describe(evaluation.linkAfter(stage)))},
+                   {tr("Gradients back"),
+                    qt(formatBytes(totalOf(evaluation.estimate.stages[stage].receivedGradients)))}};
+    addTensors(sheet, tr("Tensors"), evaluation.graph(), evaluation.program.stages[stage].sent);
+    return sheet;
+}
+
+Sheet rangeSheet(const Evaluation& evaluation, const Selection& selection) {
+    const Graph& graph = evaluation.graph();
+    const Places& places = evaluation.subject->places;
+    const NodeRange nodes = selection.nodes;
+    const Node& last = graph.nodes[nodes.end - 1];
+    Sheet sheet;
+    if (selection.kind == Selection::Kind::Member) {
+        sheet = {qt(selection.call == none ? "%" + last.name : places.nameOfCall(selection.call)),
+                 kindOf(graph, {selection.call, nodes})};
+        if (last.source != none)
+            sheet.source = graph.sources[last.source];
+    } else {
+        sheet = {selection.kind == Selection::Kind::Stage
+                     ? stageLabel(evaluation, evaluation.markers.stageOf(nodes.begin))
+                 : selection.kind == Selection::Kind::Offload ? tr("Offload")
+                                                              : tr("Checkpoint"),
+                 qt(places.nameOfRange(graph.withInserted(nodes))).replace("..", " .. ")};
+    }
+    addCosts(sheet, evaluation, nodes, evaluation.costs().sum(nodes));
+    if (selection.kind == Selection::Kind::Member && selection.call == none) {
+        addPeaks(sheet, evaluation, nodes.begin);
+        addArguments(sheet, graph, last);
+    }
+    addTensors(sheet, tr("Outputs"), graph, resultsOf(graph, nodes, mostTensorsListed + 1));
+    if (const int device = evaluation.deviceOf(nodes.begin); evaluation.markers.hasOffload(nodes))
+        sheet.facts.emplace_back(tr("%1 keeps on the host").arg(deviceLabel(evaluation.estimate, device)),
+                                 qt(formatBytes(evaluation.estimate.devices[device].hostBytes)));
+    return sheet;
+}
+
+} // namespace
+
+Sheet sheetFor(const Selection& selection, const Evaluation& evaluation, const Model& model) {
+    return selection.kind == Selection::Kind::Nothing ? modelSheet(evaluation, model)
+           : selection.kind == Selection::Kind::Cut   ? cutSheet(evaluation, selection.nodes.begin)
+                                                      : rangeSheet(evaluation, selection);
+}
+
+} // namespace seamline
