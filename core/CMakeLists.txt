@@ -2,7 +2,7 @@ set(json nlohmann_json::nlohmann_json)
 
 seamline_library(core/base USES fmt::fmt ${json})
 seamline_library(core/graph USES core_base)
-seamline_library(core/import USES core_graph PRIVATELY simdjson::simdjson LibZip)
+seamline_library(core/import USES core_graph PRIVATELY simdjson::simdjson LibZip Threads::Threads)
 seamline_library(core/device USES core_base)
 seamline_library(core/cost USES core_plan)
 seamline_library(core/plan USES core_graph core_device)

@@ -1,4 +1,5 @@
 #include "app/cli/Commands.h"
+#include "core/import/ZipArchive.h"
 #include "core/plan/PlanFile.h"
 #include "core/remote/Worker.h"
 #include "core/study/Study.h"
@@ -21,17 +22,29 @@ namespace {
     throw failure("{} could not be started ({}).", program, std::generic_category().message(errno));
 }
 
+/// A trace, or a graph of tens of thousands of nodes. The window does that with progress and a way to cancel.
+bool takesLongToOpen(const std::string& model) {
+    constexpr int64_t longestQuickGraph = 16 << 20;
+    if (isTraceable(model))
+        return true;
+    try {
+        return ZipArchive(model).findSize("models/model.json").value_or(0) > longestQuickGraph;
+    } catch (const Error&) {
+        return false;
+    }
+}
+
 } // namespace
 
 void becomeWindow(const std::string& reference) {
-    // A trace takes long, so the window makes it, with progress and a way to cancel.
+
     if (namesPlan(reference)) {
         Plan plan = loadPlan(reference);
         withContext(reference, [&] {
-            if (!isTraceable(plan.model))
+            if (!takesLongToOpen(plan.model))
                 Study::of(plan, detectMachine(), {}).evaluate(plan);
         });
-    } else if (!reference.empty() && !isTraceable(reference)) {
+    } else if (!reference.empty() && !takesLongToOpen(reference)) {
         importModel(reference);
     }
 

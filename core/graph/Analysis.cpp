@@ -14,6 +14,7 @@ constexpr NodeId never = std::numeric_limits<NodeId>::max();
 
 std::vector<ValueId> tensorArguments(const Node& node) {
     std::vector<ValueId> values;
+    values.reserve(node.arguments.size());
     const auto add = [&](ValueId value) {
         if (value != none && std::ranges::find(values, value) == values.end())
             values.push_back(value);
@@ -64,11 +65,12 @@ void findStorages(Graph& graph) {
 
 // The runtime cuts autograd's graph wherever this finds no gradient, so in doubt there is one.
 void findGradients(Graph& graph) {
-    std::vector<std::vector<ValueId>> aliases(graph.storages.size());
+    std::vector<std::vector<ValueId>> aliases(graph.storages.size()); // Of those that are written.
     for (ValueId id = 0; id < count(graph.values); ++id) {
         Value& value = graph.values[id];
         value.gradientFrom = value.isTrainable ? 0 : never;
-        aliases[value.storage].push_back(id);
+        if (graph.storages[value.storage].lastWrite != none)
+            aliases[value.storage].push_back(id);
     }
 
     for (NodeId id = 0; id < count(graph.nodes); ++id) {

@@ -1,8 +1,7 @@
 #include "core/graph/IdenticalBlocks.h"
 
-#include "core/base/Hash.h"
-
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <span>
 
@@ -10,16 +9,17 @@ namespace seamline {
 namespace {
 
 uint64_t hashOf(const Graph& graph, const Node& node) {
-    StableHash hash;
-    hash.add(node.op);
+    uint64_t hash = std::hash<std::string>()(node.op);
+    const auto add = [&](int64_t number) {
+        hash = std::rotl((hash ^ static_cast<uint64_t>(number)) * 0x9e3779b97f4a7c15ULL, 29);
+    };
     for (const std::vector<ValueId>* values : {&node.inputs, &node.outputs}) {
         for (const ValueId value : *values) {
-            hash.add(static_cast<uint64_t>(graph.type(value).dtype));
-            for (const int64_t size : graph.type(value).sizes)
-                hash.add(static_cast<uint64_t>(size));
+            add(static_cast<int64_t>(graph.type(value).dtype));
+            std::ranges::for_each(graph.type(value).sizes, add);
         }
     }
-    return hash.value();
+    return hash;
 }
 
 } // namespace

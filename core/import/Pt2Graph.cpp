@@ -38,6 +38,10 @@ public:
     Graph read(Element program) {
         const Element module = program["graph_module"];
         Pt2Scope scope(module["graph"], m_graph, m_formulas);
+        const size_t nodes = Elements(module["graph"]["nodes"]).size();
+        m_graph.nodes.reserve(nodes);
+        m_graph.values.reserve(Fields(module["graph"]["tensor_values"]).size());
+        m_nodeNames.reserve(nodes);
         for (const Element spec : Elements(module["signature"]["input_specs"]))
             readInput(scope, spec);
         readDynamicSizes(m_graph, scope, program);
@@ -182,10 +186,13 @@ private:
         if (bool noGrad = false; serialised["no_grad"].get(noGrad) == simdjson::SUCCESS)
             modes.gradEnabled = !noGrad;
         Node node{.op = op, .gradEnabled = modes.gradEnabled};
-        for (const Element input : Elements(serialised["inputs"]))
+        const Elements inputs = serialised["inputs"];
+        node.arguments.reserve(inputs.size());
+        for (const Element input : inputs)
             node.arguments.push_back(scope.readArgument(input["name"], input["arg"]));
-        std::ranges::stable_partition(node.arguments,
-                                      [](const Argument& argument) { return argument.name == "out"; });
+        if (const auto out = std::ranges::find(node.arguments, "out", &Argument::name);
+            out != node.arguments.end())
+            std::rotate(node.arguments.begin(), out, out + 1);
         node.source = sourceFor(optionalText(serialised["metadata"], "stack_trace"));
         const int stack = stackFor(optionalText(serialised["metadata"], "nn_module_stack"));
         const std::string_view custom = optionalText(serialised["metadata"], "custom");
@@ -306,7 +313,7 @@ private:
     }
 
     int sourceFor(std::string_view stackTrace) {
-        const auto [entry, isNew] = m_sources.emplace(stackTrace, none);
+        const auto [entry, isNew] = m_sources.try_emplace(stackTrace, none);
         if (std::optional<SourceLine> line = isNew ? parseStackTrace(stackTrace) : std::nullopt) {
             entry->second = count(m_graph.sources);
             m_graph.sources.push_back(std::move(*line));
@@ -315,7 +322,7 @@ private:
     }
 
     int stackFor(std::string_view moduleStack) {
-        const auto [entry, isNew] = m_stacks.emplace(moduleStack, none);
+        const auto [entry, isNew] = m_stacks.try_emplace(moduleStack, none);
         if (isNew)
             entry->second = m_calls.addStack(parseModuleStack(moduleStack));
         return entry->second;
@@ -332,7 +339,8 @@ private:
     std::unordered_map<std::string, ValueId> m_stateByIdentity;
     std::unordered_map<std::string_view, int> m_sources;
     std::unordered_map<std::string_view, int> m_stacks;
-    std::unordered_set<std::string> m_nodeNames;
+    std::pmr::monotonic_buffer_resource m_memory;
+    std::pmr::unordered_set<std::string> m_nodeNames{&m_memory};
 };
 
 } // namespace

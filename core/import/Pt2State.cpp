@@ -2,10 +2,13 @@
 
 #include "core/base/Text.h"
 #include "core/graph/Analysis.h"
+#include "core/graph/Operators.h"
 #include "core/import/PickledTensors.h"
 #include "core/import/Pt2Schema.h"
 
 #include <fmt/ranges.h>
+
+#include <ranges>
 
 namespace seamline {
 namespace {
@@ -131,6 +134,17 @@ const Pt2State::Tensor& Pt2State::tensor(const std::string& name) const {
 }
 
 void inferTies(Graph& graph) {
+    std::vector<bool> isRead(graph.values.size());
+    for (const Node& node : graph.nodes)
+        for (const Argument& argument : node.arguments)
+            if (const auto* tensor = std::get_if<Argument::Tensor>(&argument.value);
+                tensor && tensor->value != none && !isSizeOnly(node))
+                isRead[tensor->value] = true;
+    // Most graphs are spared the analysis.
+    if (std::ranges::all_of(std::views::iota(0, count(graph.values)), [&](ValueId id) {
+            return isRead[id] || graph.values[id].role != Role::Parameter;
+        }))
+        return;
     analyse(graph);
     std::unordered_map<std::string, ValueId> unused;
     for (ValueId id = 0; id < count(graph.values); ++id) {

@@ -27,7 +27,7 @@ std::vector<T> readList(Element list, Read read) {
 } // namespace
 
 FormulaId FormulaTable::intern(std::string_view text) {
-    const auto [entry, isNew] = m_ids.emplace(text, count(m_graph.formulas));
+    const auto [entry, isNew] = m_ids.try_emplace(text, count(m_graph.formulas));
     if (isNew)
         m_graph.formulas.push_back(Formula::parse(text));
     return entry->second;
@@ -35,8 +35,10 @@ FormulaId FormulaTable::intern(std::string_view text) {
 
 Pt2Scope::Pt2Scope(Element serialised, Graph& graph, FormulaTable& formulas)
     : m_graph(graph), m_formulas(formulas) {
-    for (const auto [name, meta] : Fields(serialised["tensor_values"]))
-        m_tensorMetas.emplace(name, meta);
+    const Fields tensors = serialised["tensor_values"];
+    m_tensors.reserve(tensors.size());
+    for (const auto [name, meta] : tensors)
+        m_tensors.try_emplace(name, Named{meta});
     for (const char* table : {"sym_int_values", "sym_bool_values", "sym_float_values"})
         if (Fields numbers; serialised[table].get(numbers) == simdjson::SUCCESS)
             for (const auto [name, number] : numbers)
@@ -44,10 +46,10 @@ Pt2Scope::Pt2Scope(Element serialised, Graph& graph, FormulaTable& formulas)
 }
 
 Element Pt2Scope::tensorMeta(std::string_view name) const {
-    const auto found = m_tensorMetas.find(name);
-    if (found == m_tensorMetas.end())
+    const auto found = m_tensors.find(name);
+    if (found == m_tensors.end() || !found->second.meta)
         throw badInput("its graph gives no shape for the tensor '{}'. Export the model again.", name);
-    return found->second;
+    return *found->second.meta;
 }
 
 ValueId Pt2Scope::define(std::string_view name) {
@@ -55,7 +57,10 @@ ValueId Pt2Scope::define(std::string_view name) {
     Value value{.name = std::string(name), .type = {.dtype = dtypeFromSchema(meta["dtype"])}};
     for (const auto& [key, list] :
          {std::pair("sizes", &value.type.sizes), {"strides", &value.type.strides}}) {
-        for (const Element size : Elements(meta[key])) {
+        const Elements sizes = meta[key];
+        list->reserve(sizes.size());
+        value.formulas.reserve(2 * sizes.size());
+        for (const Element size : sizes) {
             const auto [number, formula] = readNumber(size);
             if (!(number >= 0 && number < 0x1p53))
                 throw badInput("the tensor '{}' has an impossible size or stride. Export the model again.",
@@ -69,15 +74,15 @@ ValueId Pt2Scope::define(std::string_view name) {
     if (std::ranges::all_of(value.formulas, [](FormulaId id) { return id == none; }))
         value.formulas = {};
     m_graph.values.push_back(std::move(value));
-    return m_values[name] = count(m_graph.values) - 1;
+    return m_tensors[name].value = count(m_graph.values) - 1;
 }
 
 ValueId Pt2Scope::value(std::string_view name) const {
-    const auto found = m_values.find(name);
-    if (found == m_values.end())
+    const auto found = m_tensors.find(name);
+    if (found == m_tensors.end() || found->second.value == none)
         throw badInput("its graph uses the tensor '{}' before anything computes it. Export the model again.",
                        name);
-    return found->second;
+    return found->second.value;
 }
 
 Element Pt2Scope::symbolicNumber(std::string_view name) const {

@@ -2,6 +2,7 @@
 
 #include "core/import/Pt2Schema.h"
 
+#include <memory_resource>
 #include <unordered_map>
 
 namespace seamline {
@@ -25,7 +26,7 @@ public:
 
     /// Adds a value to the graph, with the type that the file gives this name.
     ValueId define(std::string_view name);
-    void bind(std::string_view name, ValueId value) { m_values[name] = value; }
+    void bind(std::string_view name, ValueId value) { m_tensors[name].value = value; }
     ValueId value(std::string_view name) const;
     Element tensorMeta(std::string_view name) const;
     Element symbolicNumber(std::string_view name) const;
@@ -41,9 +42,13 @@ private:
 
     Graph& m_graph;
     FormulaTable& m_formulas;
-    std::unordered_map<std::string_view, Element> m_tensorMetas;
+    struct Named {
+        std::optional<Element> meta;
+        ValueId value = none;
+    };
+    std::pmr::monotonic_buffer_resource m_memory;
+    std::pmr::unordered_map<std::string_view, Named> m_tensors{&m_memory};
     std::unordered_map<std::string_view, Element> m_symbolicNumbers;
-    std::unordered_map<std::string_view, ValueId> m_values;
 };
 
 /// The names of the tensors in a serialised argument, be it one tensor or a list.

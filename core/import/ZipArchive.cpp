@@ -9,6 +9,12 @@ namespace {
 
 constexpr int64_t largestTextEntry = (int64_t{4} << 30) - 1;
 
+using OpenEntry = std::unique_ptr<zip_file_t, int (*)(zip_file_t*)>;
+
+Error damaged(const std::string& entry) {
+    return badInput("its entry '{}' is missing or damaged. Copy or export the file again.", entry);
+}
+
 zip* openInside(zip* outer, const std::string& entry) {
     const zip_int64_t index = zip_name_locate(outer, entry.c_str(), 0);
     zip_source_t* source =
@@ -67,9 +73,24 @@ std::string ZipArchive::read(const std::string& entry, size_t spareBytes) const 
     return content;
 }
 
+bool ZipArchive::isStored(const std::string& entry) const {
+    zip_stat_t status{};
+    return zip_stat(m_zip.get(), (m_folder + entry).c_str(), 0, &status) == 0 &&
+           status.comp_method == ZIP_CM_STORE;
+}
+
+void ZipArchive::verify(const std::string& entry) const {
+    const OpenEntry file(zip_fopen(m_zip.get(), (m_folder + entry).c_str(), 0), zip_fclose);
+    std::vector<char> chunk(size_t{1} << 18);
+    zip_int64_t bytes = file ? 1 : -1;
+    while (bytes > 0)
+        bytes = zip_fread(file.get(), chunk.data(), chunk.size());
+    if (bytes < 0)
+        throw damaged(entry);
+}
+
 void ZipArchive::readInto(const std::string& entry, int64_t offset, char* destination, int64_t bytes) const {
-    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
-        zip_fopen(m_zip.get(), (m_folder + entry).c_str(), 0), zip_fclose);
+    const OpenEntry file(zip_fopen(m_zip.get(), (m_folder + entry).c_str(), 0), zip_fclose);
     bool ok = file != nullptr;
     if (ok && offset > 0)
         ok = zip_fseek(file.get(), offset, SEEK_SET) == 0;
@@ -77,7 +98,7 @@ void ZipArchive::readInto(const std::string& entry, int64_t offset, char* destin
     // libzip compares the checksum when a read meets the end of the entry.
     char next = 0;
     if (!ok || zip_fread(file.get(), &next, 1) < 0)
-        throw badInput("its entry '{}' is missing or damaged. Copy or export the file again.", entry);
+        throw damaged(entry);
 }
 
 } // namespace seamline

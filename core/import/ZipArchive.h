@@ -28,6 +28,11 @@ public:
     /// Copies `bytes` of the entry, starting at `offset`.
     void readInto(const std::string& entry, int64_t offset, char* destination, int64_t bytes) const;
 
+    /// Whether the entry is not compressed. Reading such a one from past its start skips the checksum.
+    bool isStored(const std::string& entry) const;
+    /// Throws unless the entry matches its checksum.
+    void verify(const std::string& entry) const;
+
 private:
     explicit ZipArchive(zip* opened);
 

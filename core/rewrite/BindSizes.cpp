@@ -79,6 +79,7 @@ Graph bindSizes(Graph graph, const SymbolValues& dims) {
     if (dims.empty())
         return graph;
     requireDynamic(graph, dims);
+    const SymbolValues before = graph.symbolValues();
     for (DynamicSize& size : graph.dynamicSizes) {
         const auto given = dims.find(size.name);
         if (given == dims.end())
@@ -96,8 +97,10 @@ Graph bindSizes(Graph graph, const SymbolValues& dims) {
         size.value = given->second;
     }
     requireConditions(graph, dims);
-    evaluateFormulas(graph);
-    analyse(graph);
+    if (graph.symbolValues() != before) {
+        evaluateFormulas(graph);
+        analyse(graph);
+    }
     requirePositionsInTables(graph, dims);
     return graph;
 }

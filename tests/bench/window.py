@@ -51,6 +51,7 @@ def work_on(title, model, folder, seconds, *flags):
     plan = folder / "plan.json"
     seamline("plan", model, "-o", plan, *PIPELINE, *flags)
     times = timed("gestures", plan)
+    print(f"| {title}: nodes | {times['nodes']} | | |")
     for view in ("blocks", "expanded"):
         for gesture in ("pan", "zoom", "drag"):
             slow = statistics.quantiles(times[view][gesture], n=20)[-1]
@@ -93,9 +94,9 @@ def main(folder):
 
     print("| | Result | Goal | |\n|---|---|---|---|")
     work_on("Llama-3-70B", "sample:llama-3-70b", folder, 1, "--checkpoint", "layers.*")
-    work_on("100,000 nodes", write_long_model(small, folder / "long.pt2", 100_000), folder, 3)
+    work_on("100,000 nodes", write_long_model(small, folder / "long.pt2", 108_000), folder, 3)
     print_row("DenseNet-121: the slowest module to expand", max(timed("expansions", densenet)["expand"]), 300)
-    flat = write_long_model(small, folder / "flat.pt2", 5000, is_flat=True)
+    flat = write_long_model(small, folder / "flat.pt2", 5500, is_flat=True)
     print_row("A flat scope of 5,000 nodes: expanding it", max(timed("expansions", flat)["expand"]), 300)
     peer = dot_seconds(large)
     print(f"| `dot` on the whole Llama-3-70B | {f'{peer:.3g} s' if peer else f'over {DOT_SECONDS} s'} | | |")

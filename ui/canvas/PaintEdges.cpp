@@ -2,6 +2,7 @@
 #include "ui/support/Theme.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace seamline {
 namespace {
@@ -10,27 +11,57 @@ namespace {
 constexpr double leastZoomForEdges = 0.16;
 constexpr double leastZoomForArrows = 0.4;
 
-void paintArrow(QPainter& painter, const QPainterPath& path, const QColor& color) {
-    const QPointF tip = path.currentPosition();
-    const QLineF last = QLineF(path.elementAt(path.elementCount() - 2), tip).unitVector();
-    const QPointF along(last.dx(), last.dy());
-    const QPointF across(-along.y() * 3.5, along.x() * 3.5);
-    painter.setPen(Qt::NoPen);
-    painter.setBrush(color);
-    painter.drawPolygon(QPolygonF{tip, tip - along * 7 + across, tip - along * 7 - across});
-    painter.setBrush(Qt::NoBrush);
-}
+/// Draws in screen coordinates. The straight parts, which can be millions of pixels long, are plain
+/// rectangles.
+class EdgePainter {
+public:
+    EdgePainter(QPainter& painter, const Viewport& viewport) : m_painter(painter), m_viewport(viewport) {}
 
-/// An edge can be millions of pixels tall, so the points of its straight parts are drawn in towards the
-/// screen.
-QPainterPath shortened(const Scene::Edge& edge, double top, double bottom) {
-    QPainterPath path = edge.path;
-    if (edge.top < top || edge.bottom > bottom)
-        for (int index = 0; index < path.elementCount(); ++index)
-            path.setElementPositionAt(index, path.elementAt(index).x,
-                                      std::clamp<double>(path.elementAt(index).y, top, bottom));
-    return path;
-}
+    void paint(const Scene::Edge& edge, const QColor& color, int width) const {
+        const QPainterPath& path = edge.path;
+        m_painter.setPen(QPen(color, width, Qt::SolidLine, Qt::FlatCap));
+        const auto at = [&](int index) {
+            const QPointF point = QPointF(path.elementAt(index)) * m_viewport.zoom + m_viewport.offset;
+            // Where a line of this width is sharp.
+            return QPointF(std::round(point.x()), std::round(point.y())) + QPointF(width % 2, width % 2) / 2;
+        };
+        const QRectF screen = QRectF({}, m_viewport.size).adjusted(-4, -4, 4, 4);
+        for (int index = 1; index < path.elementCount(); ++index) {
+            const QPointF start = at(index - 1);
+            const bool isCurve = path.elementAt(index).isCurveTo();
+            index += isCurve ? 2 : 0;
+            const QPointF end = at(index);
+            if (end.y() < screen.top() || start.y() > screen.bottom())
+                continue;
+            if (isCurve) {
+                QPainterPath curve(start);
+                curve.cubicTo(at(index - 2), at(index - 1), end);
+                m_painter.drawPath(curve);
+            } else {
+                const double half = width / 2.0;
+                m_painter.fillRect(
+                    (QRectF(start, end).normalized().adjusted(-half, -half, half, half) & screen).toRect(),
+                    color);
+            }
+        }
+        const int last = path.elementCount() - 1;
+        if (edge.hasArrow && m_viewport.zoom >= leastZoomForArrows && screen.contains(at(last)))
+            paintArrow(at(last), QLineF(path.elementAt(last - 1), path.elementAt(last)).unitVector(), color);
+    }
+
+private:
+    void paintArrow(QPointF tip, const QLineF& direction, const QColor& color) const {
+        const QPointF along = QPointF(direction.dx(), direction.dy()) * 7 * m_viewport.zoom;
+        const QPointF across(-along.y() / 2, along.x() / 2);
+        m_painter.setPen(Qt::NoPen);
+        m_painter.setBrush(color);
+        m_painter.drawPolygon(QPolygonF{tip, tip - along + across, tip - along - across});
+        m_painter.setBrush(Qt::NoBrush);
+    }
+
+    QPainter& m_painter;
+    const Viewport& m_viewport;
+};
 
 } // namespace
 
@@ -48,18 +79,7 @@ void paintEdges(QPainter& painter, const Frame& frame) {
     if (frame.hovered.kind == Hit::Kind::NewCut)
         cuts.emplace_back(frame.scene().cutY(frame.hovered.nodes.begin), true);
 
-    painter.save();
-    painter.translate(viewport.offset);
-    painter.scale(viewport.zoom, viewport.zoom);
-    const auto paint = [&](const Scene::Edge& edge, const QColor& color, double pixels) {
-        QPen pen(color, pixels);
-        pen.setCosmetic(true);
-        painter.setPen(pen);
-        painter.drawPath(shortened(edge, top - 2 * Scene::rowGap, bottom + 2 * Scene::rowGap));
-        if (edge.hasArrow && viewport.zoom >= leastZoomForArrows && edge.bottom < bottom + Scene::rowGap)
-            paintArrow(painter, edge.path, color);
-    };
-
+    const EdgePainter edges(painter, viewport);
     std::vector<std::pair<const Scene::Edge*, QColor>> lit;
     for (const Scene::Edge* edge : frame.scene().edgesBetween(top, bottom)) {
         const auto cut = std::ranges::find_if(
@@ -71,12 +91,11 @@ void paintEdges(QPainter& painter, const Frame& frame) {
         else if (cut != cuts.end())
             lit.emplace_back(edge, cut->second ? theme.accent : theme.ink);
         else
-            paint(*edge, theme.edge, 1);
+            edges.paint(*edge, theme.edge, 1);
     }
     // Thick lines are slow to draw, and many of them are a blot.
     for (const auto& [edge, color] : lit)
-        paint(*edge, color, lit.size() > 40 ? 1 : 2);
-    painter.restore();
+        edges.paint(*edge, color, lit.size() > 40 ? 1 : 2);
 }
 
 } // namespace seamline

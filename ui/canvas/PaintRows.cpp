@@ -102,6 +102,22 @@ QRectF snapped(const QRectF& rect) {
     return QRectF(rect.toRect()).translated(0.5, 0.5);
 }
 
+/// Far faster than an outline whose long sides are smoothed too. `rect` is snapped.
+void strokeRounded(QPainter& painter, const QRectF& rect, double radius, const QColor& color) {
+    radius = std::round(std::min({radius, rect.width() / 2, rect.height() / 2}));
+    const QRect pixels = rect.translated(-0.5, -0.5).toRect();
+    const int inset = static_cast<int>(radius);
+    for (const int y : {pixels.top(), pixels.top() + pixels.height()})
+        painter.fillRect(pixels.left() + inset, y, pixels.width() + 1 - 2 * inset, 1, color);
+    for (const int x : {pixels.left(), pixels.left() + pixels.width()})
+        painter.fillRect(x, pixels.top() + inset, 1, pixels.height() + 1 - 2 * inset, color);
+    painter.setPen(color);
+    const QRectF corners = rect.adjusted(0, 0, -2 * radius, -2 * radius);
+    for (int quarter = 0; const QPointF corner : {corners.topRight(), corners.topLeft(), corners.bottomLeft(),
+                                                  corners.bottomRight()})
+        painter.drawArc(QRectF(corner, QSizeF(2 * radius, 2 * radius)), 16 * 90 * quarter++, 16 * 90);
+}
+
 void paintCard(QPainter& painter, const Frame& frame, const Scene::Row& row) {
     const Theme& theme = Theme::current();
     const double zoom = frame.viewport.zoom;
@@ -161,7 +177,10 @@ void paintFrames(QPainter& painter, const Frame& frame) {
             return;
         painter.setPen(isSelected ? QPen(theme.accent, 2) : QPen(theme.tint(theme.edge, 0.4F), 1));
         const double radius = frame.viewport.zoom < leastZoomForNames ? 0 : 9 * frame.viewport.zoom;
-        painter.drawRoundedRect(box, radius, radius);
+        if (isSelected)
+            painter.drawRoundedRect(box, radius, radius);
+        else
+            strokeRounded(painter, box, radius, painter.pen().color());
     };
     // A module that has just ended can still show its lower side.
     const Scene::Row& first = (&rows.front())[&rows.front() == frame.scene().rows.data() ? 0 : -1];

@@ -73,7 +73,6 @@ std::optional<SchedulePainter::Bar> SchedulePainter::barAt(QPointF point) const 
 void SchedulePainter::paint(QPainter& painter, int stage) const {
     const Theme& theme = Theme::current();
     painter.fillRect(m_area, theme.surface);
-    painter.setRenderHint(QPainter::Antialiasing);
     paintAxis(painter);
     const int devices = count(m_evaluation.estimate.devices);
     const int labelEvery = static_cast<int>(std::ceil(11 / m_pitch));
@@ -143,7 +142,9 @@ void SchedulePainter::paintLane(QPainter& painter, int device, bool isMeasured, 
             painter.fillRect(rect, theme.tint(Theme::device(device), 0.7F));
             painter.fillRect(rect.adjusted(1, 1, -1, -1), color);
         } else if (rect.width() > 24 && rect.height() > 16) {
+            painter.setRenderHint(QPainter::Antialiasing);
             fillRounded(painter, rect, color, 3);
+            painter.setRenderHint(QPainter::Antialiasing, false);
         } else {
             painter.fillRect(rect, color);
         }

@@ -5,6 +5,7 @@
 #include "ui/support/Theme.h"
 
 #include <QFileInfo>
+#include <QScopedValueRollback>
 
 #include <algorithm>
 #include <utility>
@@ -100,6 +101,8 @@ void Document::startNext() {
                 if (evaluation)
                     m_study = study;
                 evaluation ? succeed(task, evaluation) : fail(task, *problem, dims);
+                // A drag that has fallen behind has this estimate to paint, and no time to wait for the next.
+                const QScopedValueRollback hurry(m_patience.preview, std::chrono::milliseconds(0));
                 startNext();
             };
         };
@@ -112,7 +115,8 @@ void Document::startNext() {
 
 void Document::succeed(const Task& task, std::shared_ptr<const Evaluation> evaluation) {
     if (task.kind == Task::Kind::Preview) {
-        m_preview = std::move(evaluation);
+        // Freeing a large estimate takes a good part of a frame.
+        QThreadPool::globalInstance()->start([old = std::exchange(m_preview, std::move(evaluation))] {});
         emit planChanged();
     } else if (task.kind == Task::Kind::Edit && evaluation->plan != plan()) {
         m_undoStack.push(new ChangePlan(*this, task.act, std::move(evaluation)));

@@ -127,6 +127,9 @@ private:
             curveTo(path, {x, m_items[row].rect().top()});
             path.lineTo(x, m_items[row].rect().bottom());
         }
+        // It turns only below the type that stands under the row before.
+        if (!passes.empty() && m_items[to - 1].isCard())
+            path.lineTo(path.currentPosition() + QPointF(0, Scene::rowGap * 0.4));
         curveTo(path,
                 {port(target, passes.empty() ? between : passes.back(), target.entryX), target.rect().top()});
         add(path, target.isCard(), from, to, to);

@@ -35,7 +35,7 @@ NodeTablePanel::NodeTablePanel(Document& document, QAction& save) : m_document(d
                                        : unit != NodeColumn::Unit::Text ? 88
                                        : column > 4                     ? 100
                                        : column == 1                    ? 110
-                                                                        : 170);
+                                                                        : 146);
     }
     // The header takes no focus, so the keyboard sorts by the current cell's column.
     auto* sort = new QAction(tr("Sort by this column"), this);

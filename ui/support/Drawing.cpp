@@ -5,6 +5,7 @@
 #include <QPaintEngine>
 #include <QStaticText>
 
+#include <array>
 #include <cmath>
 #include <map>
 
@@ -12,6 +13,8 @@ namespace seamline {
 namespace {
 
 constexpr int mostRemembered = 4000;
+constexpr double largestStamp = 80'000;
+constexpr qsizetype mostStampBytes = 16 << 20;
 
 /// Shaping a line takes far longer than drawing it, and most lines are drawn in many frames.
 const QStaticText& shaped(const QString& text, const QFont& font) {
@@ -32,6 +35,14 @@ QString shortened(const QString& text, const QFont& font, int width) {
     if (!cache.contains(key))
         cache.insert(key, new QString(QFontMetricsF(font).elidedText(text, Qt::ElideRight, width)));
     return *cache.object(key);
+}
+
+void paintRounded(QPainter& painter, const QRectF& rect, const QColor& fill, double radius,
+                  const QPen& outline) {
+    painter.setPen(outline);
+    painter.setBrush(fill);
+    painter.drawRoundedRect(rect, radius, radius);
+    painter.setBrush(Qt::NoBrush);
 }
 
 } // namespace
@@ -82,10 +93,39 @@ void fillRounded(QPainter& painter, const QRectF& rect, const QColor& fill, doub
                  const QPen& outline) {
     if (outline.style() == Qt::NoPen && std::min({radius * 2, rect.width(), rect.height()}) < 3)
         return painter.fillRect(rect, fill);
-    painter.setPen(outline);
-    painter.setBrush(fill);
-    painter.drawRoundedRect(rect, radius, radius);
-    painter.setBrush(Qt::NoBrush);
+    const double ratio = painter.device()->devicePixelRatioF();
+    const bool isOnScreen = painter.paintEngine()->type() == QPaintEngine::Raster &&
+                            !painter.worldTransform().isScaling() && ratio == std::round(ratio);
+    if (!isOnScreen || rect.width() * rect.height() > largestStamp)
+        return paintRounded(painter, rect, fill, radius, outline);
+
+    // Smooth corners are slow, and most frames have many of one size.
+    thread_local QCache<QByteArray, QImage> stamps(mostStampBytes);
+    const QRect area = rect.adjusted(-2, -2, 2, 2).toAlignedRect();
+    const QRectF inside = rect.translated(-area.topLeft());
+    const std::array<double, 10> look = {inside.x(),
+                                         inside.y(),
+                                         inside.width(),
+                                         inside.height(),
+                                         radius,
+                                         ratio,
+                                         outline.widthF(),
+                                         static_cast<double>(outline.style()),
+                                         static_cast<double>(outline.color().rgba()),
+                                         static_cast<double>(fill.rgba())};
+    const QByteArray key(reinterpret_cast<const char*>(look.data()), sizeof(look));
+    QImage stamp = stamps.contains(key) ? *stamps.object(key) : QImage();
+    if (stamp.isNull()) {
+        stamp = QImage(area.size() * ratio, QImage::Format_ARGB32_Premultiplied);
+        stamp.setDevicePixelRatio(ratio);
+        stamp.fill(Qt::transparent);
+        QPainter maker(&stamp);
+        maker.setRenderHint(QPainter::Antialiasing);
+        paintRounded(maker, inside, fill, radius, outline);
+        maker.end();
+        stamps.insert(key, new QImage(stamp), stamp.sizeInBytes());
+    }
+    painter.drawImage(area.topLeft(), stamp);
 }
 
 double roundStep(double least) {

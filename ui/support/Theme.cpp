@@ -77,6 +77,7 @@ void styleWidgets(QApplication& application) {
         QProgressBar { border: none; border-radius: 3px; background: %3; max-height: 6px; }
         QProgressBar::chunk { border-radius: 3px; background: %5; }
         QScrollBar { background: %1; }
+        QAbstractScrollArea::corner { background: %1; border: none; }
         QScrollBar:vertical { width: 10px; }
         QScrollBar:horizontal { height: 10px; }
         QScrollBar::handle { background: %3; border-radius: 3px; margin: 2px; min-height: 24px; min-width: 24px; }
@@ -135,7 +136,8 @@ QColor Theme::device(int index) {
 QColor Theme::tint(const QColor& color, float strength) const {
     return QColor::fromRgbF(std::lerp(surface.redF(), color.redF(), strength),
                             std::lerp(surface.greenF(), color.greenF(), strength),
-                            std::lerp(surface.blueF(), color.blueF(), strength));
+                            std::lerp(surface.blueF(), color.blueF(), strength))
+        .rgb();
 }
 
 QColor Theme::heat(double share) const {

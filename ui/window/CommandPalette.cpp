@@ -64,9 +64,12 @@ void CommandPalette::filter() {
                 return m_commands[index].first.contains(word, Qt::CaseInsensitive);
             }))
             matches.push_back(index);
-    // The less there is to a name beyond what was typed, the likelier it is meant.
+    // A name that starts as typed is likeliest meant, and then the one with least beyond that.
     if (!words.isEmpty())
-        std::ranges::stable_sort(matches, {}, [&](int index) { return m_commands[index].first.size(); });
+        std::ranges::stable_sort(matches, {}, [&](int index) {
+            const QString& name = m_commands[index].first;
+            return std::pair(!name.contains("› " + words.front(), Qt::CaseInsensitive), name.size());
+        });
 
     m_list.clear();
     for (const int index : matches) {

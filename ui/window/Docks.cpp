@@ -53,7 +53,8 @@ void Docks::arrange() {
         m_docks[index]->show();
     }
     const QSize size = m_window.window()->size();
-    constexpr int plan = 330;
+    // With room for a suggestion.
+    const int plan = std::clamp(m_docks[1]->widget()->sizeHint().height() + 40, 230, 380);
     m_window.resizeDocks({m_docks[0], m_docks[1]},
                          {size.width() < 1450 ? 196 : 236, size.width() < 1450 ? 300 : 320}, Qt::Horizontal);
     m_window.resizeDocks({m_docks[1], m_docks[2]}, {plan, std::max(m_window.height() - 120 - plan, 100)},
