@@ -63,12 +63,10 @@ void addPlaces(const Graph& graph, const CostTable& costs, Json& json) {
         json["blocks"].push_back(places.nameOfRange(layer));
 }
 
-std::vector<CallMember> matchesOf(const Graph& graph, const std::string& query) {
-    return withContext("--find", [&] { return search(graph, query); });
-}
+using Matches = std::optional<std::vector<CallMember>>;
 
-void printAsJson(const Study& study, const Graph& graph, const CostTable& costs,
-                 const InspectOptions& options) {
+void printAsJson(const Study& study, const Graph& graph, const CostTable& costs, bool listsPlaces,
+                 const Matches& matches) {
     const Totals& totals = costs.model();
     Json json = {{"totals",
                   {{"parameters", totals.parameters},
@@ -82,12 +80,12 @@ void printAsJson(const Study& study, const Graph& graph, const CostTable& costs,
                    {"complete", totals.unknownNodes == 0}}},
                  {"unknown_ops", costs.unknownOperators()}};
     json.update(describeAsJson(study, graph));
-    if (options.listsPlaces)
+    if (listsPlaces)
         addPlaces(graph, costs, json);
-    if (options.query) {
+    if (matches) {
         const Places places(graph);
         json["matches"] = Json::array();
-        for (const auto& [call, nodes] : matchesOf(graph, *options.query))
+        for (const auto& [call, nodes] : *matches)
             json["matches"].push_back(call == none ? "%" + graph.nodes[nodes.begin].name
                                                    : places.nameOfCall(call));
     }
@@ -104,14 +102,12 @@ void addRow(Table& table, const std::string& place, const std::string& kind, con
                formatFlops(totals.backwardFlops()) + mark, formatBytes(totals.savedBytes) + mark});
 }
 
-void printAsTable(const Graph& graph, const CostTable& costs, const InspectOptions& options) {
-    const bool listsNodes = options.listsNodes || options.query;
+void printAsTable(const Graph& graph, const CostTable& costs, bool listsNodes, const Matches& matches) {
     const Places places(graph);
     Table table({"Place", "Kind", "Output", "Parameters", "Forward", "Backward", "Saved"}, 3);
     const std::vector<bool> open =
         listsNodes ? std::vector(graph.calls.size(), true) : outlineOpenCalls(graph);
-    for (const auto& [call, nodes] :
-         options.query ? matchesOf(graph, *options.query) : visibleMembers(graph, open)) {
+    for (const auto& [call, nodes] : matches ? *matches : visibleMembers(graph, open)) {
         const Totals totals = costs.sum(nodes);
         const std::vector<ValueId> results = resultsOf(graph, nodes, 1);
         const std::string shape = results.empty() ? "" : graph.type(results.front()).toString();
@@ -122,7 +118,7 @@ void printAsTable(const Graph& graph, const CostTable& costs, const InspectOptio
                  totals.forwardFlops() + totals.savedBytes + totals.parameters + totals.unknownNodes > 0)
             addRow(table, "%" + node.name, node.op, shape, totals);
     }
-    addRow(table, options.query ? "Whole model" : "Total", "", "", costs.model());
+    addRow(table, matches ? "Whole model" : "Total", "", "", costs.model());
     table.print();
 }
 
@@ -140,10 +136,13 @@ void inspectCommand(const InspectOptions& options) {
     const Backend backend = resolveDevices(plan.devices, study.machine()).front().backend;
     const Graph graph = applyDimFlags(study, options.dims, plan);
     const CostTable costs = withContext(options.model.reference, [&] { return CostTable(graph, backend); });
+    const Matches matches =
+        options.query ? Matches(withContext("--find", [&] { return search(graph, *options.query); }))
+                      : std::nullopt;
     for (const std::string& notice : study.model().notices)
         printNotice(notice);
     if (options.json) {
-        printAsJson(study, graph, costs, options);
+        printAsJson(study, graph, costs, options.listsPlaces, matches);
         return;
     }
     describe(study, graph);
@@ -152,7 +151,7 @@ void inspectCommand(const InspectOptions& options) {
         return;
     }
     fmt::print("Costs of one micro-batch on {}\n\n", backend.kind == DeviceKind::Cuda ? "CUDA" : "the CPU");
-    printAsTable(graph, costs, options);
+    printAsTable(graph, costs, options.listsNodes || matches, matches);
     if (const int64_t inactive = inactiveParameters(graph); inactive > 0)
         fmt::print(
             "\nA token meets {} of the {} parameters. The rest are experts that it is not routed to.\n",

@@ -42,7 +42,7 @@ bool looksLikeEvalMode(const Graph& graph) {
 Model readArchive(const Path& file) {
     const ZipArchive archive(file);
     const std::string entry = graphEntry(archive);
-    const JsonEntry program(archive, entry);
+    ProgramJson program(file, archive, entry);
     if (const int64_t schema = program.root()["schema_version"]["major"];
         schema < oldestSchema || schema > newestSchema)
         throw badInput(
@@ -52,17 +52,16 @@ Model readArchive(const Path& file) {
 
     Pt2Notes notes = Pt2Notes::read(archive);
     const Pt2State state(archive, entry == flatLayoutEntry ? "" : Path(entry).stem().string(), notes.ties);
-    Graph graph = readPt2Graph(program.root(), state);
+    Graph graph = readPt2Graph(program, state);
     // Ours know the model's line, so they come first.
     graph.sizeConditions.insert(graph.sizeConditions.begin(), notes.conditions.begin(),
                                 notes.conditions.end());
     evaluateFormulas(graph);
+    // It reads nothing that the analysis writes.
+    std::future<std::string> digest = std::async(std::launch::async, [&] { return fingerprint(graph); });
     analyse(graph);
-
-    Model model{.file = file,
-                .fingerprint = fingerprint(graph),
-                .notices = notes.notices,
-                .recordedLoss = notes.loss};
+    Model model{
+        .file = file, .fingerprint = digest.get(), .notices = notes.notices, .recordedLoss = notes.loss};
     for (const DynamicSize& size : graph.dynamicSizes)
         if (notes.dims.contains(size.name))
             model.recordedDims[size.name] = notes.dims.at(size.name);

@@ -35,17 +35,18 @@ class GraphReader {
 public:
     explicit GraphReader(const Pt2State& state) : m_state(state) {}
 
-    Graph read(Element program) {
-        const Element module = program["graph_module"];
+    Graph read(ProgramJson& program) {
+        const Element module = program.root()["graph_module"];
         Pt2Scope scope(module["graph"], m_graph, m_formulas);
-        const size_t nodes = Elements(module["graph"]["nodes"]).size();
-        m_graph.nodes.reserve(nodes);
-        m_graph.values.reserve(Fields(module["graph"]["tensor_values"]).size());
-        m_nodeNames.reserve(nodes);
+        // Most nodes make one tensor.
+        const size_t tensors = Fields(module["graph"]["tensor_values"]).size();
+        m_graph.nodes.reserve(tensors);
+        m_graph.values.reserve(tensors);
+        m_nodeNames.reserve(tensors);
         for (const Element spec : Elements(module["signature"]["input_specs"]))
             readInput(scope, spec);
-        readDynamicSizes(m_graph, scope, program);
-        readNodes(scope, module["graph"], {});
+        readDynamicSizes(m_graph, scope, program.root());
+        program.forEachNode([&](Element node) { readNodeOrBlock(scope, node, {}); });
         if (m_graph.nodes.empty())
             throw badInput("its graph has no operators, so there is nothing to plan.");
         for (const Element spec : Elements(module["signature"]["output_specs"]))
@@ -133,19 +134,22 @@ private:
     }
 
     void readNodes(Pt2Scope& scope, Element graph, Modes modes) {
-        for (const Element node : Elements(graph["nodes"])) {
-            const std::string op = operatorName(node["target"]);
-            const auto flag = [&](size_t index) { return bool(node["inputs"].at(index)["arg"]["as_bool"]); };
-            if (op == "higher_order.wrap_with_set_grad_enabled")
-                inlineBlock(scope, node, 1, {flag(0), modes.autocast});
-            else if (op == "higher_order.wrap_with_autocast")
-                inlineBlock(scope, node, 4,
-                            {modes.gradEnabled, flag(2) ? std::optional(autocastOf(node)) : std::nullopt});
-            else if (op == "aten.broadcast_tensors.default" && bindIfUnchanged(scope, node))
-                continue;
-            else if (op != "aten._assert_tensor_metadata.default")
-                readNode(scope, node, op, modes);
-        }
+        for (const Element node : Elements(graph["nodes"]))
+            readNodeOrBlock(scope, node, modes);
+    }
+
+    void readNodeOrBlock(Pt2Scope& scope, Element node, Modes modes) {
+        const std::string op = operatorName(node["target"]);
+        const auto flag = [&](size_t index) { return bool(node["inputs"].at(index)["arg"]["as_bool"]); };
+        if (op == "higher_order.wrap_with_set_grad_enabled")
+            inlineBlock(scope, node, 1, {flag(0), modes.autocast});
+        else if (op == "higher_order.wrap_with_autocast")
+            inlineBlock(scope, node, 4,
+                        {modes.gradEnabled, flag(2) ? std::optional(autocastOf(node)) : std::nullopt});
+        else if (op == "aten.broadcast_tensors.default" && bindIfUnchanged(scope, node))
+            return;
+        else if (op != "aten._assert_tensor_metadata.default")
+            readNode(scope, node, op, modes);
     }
 
     /// PyTorch's losses broadcast their operands, which nearly always have one shape already.
@@ -313,19 +317,16 @@ private:
     }
 
     int sourceFor(std::string_view stackTrace) {
-        const auto [entry, isNew] = m_sources.try_emplace(stackTrace, none);
-        if (std::optional<SourceLine> line = isNew ? parseStackTrace(stackTrace) : std::nullopt) {
-            entry->second = count(m_graph.sources);
-            m_graph.sources.push_back(std::move(*line));
-        }
-        return entry->second;
+        return m_sources.at(stackTrace, [&] {
+            std::optional<SourceLine> line = parseStackTrace(stackTrace);
+            if (line)
+                m_graph.sources.push_back(std::move(*line));
+            return line ? count(m_graph.sources) - 1 : none;
+        });
     }
 
     int stackFor(std::string_view moduleStack) {
-        const auto [entry, isNew] = m_stacks.try_emplace(moduleStack, none);
-        if (isNew)
-            entry->second = m_calls.addStack(parseModuleStack(moduleStack));
-        return entry->second;
+        return m_stacks.at(moduleStack, [&] { return m_calls.addStack(parseModuleStack(moduleStack)); });
     }
 
     const Pt2State& m_state;
@@ -337,15 +338,15 @@ private:
     std::vector<int> m_stackOfNode;
     std::vector<BufferUpdate> m_bufferUpdates;
     std::unordered_map<std::string, ValueId> m_stateByIdentity;
-    std::unordered_map<std::string_view, int> m_sources;
-    std::unordered_map<std::string_view, int> m_stacks;
+    TextMap<int> m_sources;
+    TextMap<int> m_stacks;
     std::pmr::monotonic_buffer_resource m_memory;
     std::pmr::unordered_set<std::string> m_nodeNames{&m_memory};
 };
 
 } // namespace
 
-Graph readPt2Graph(Element program, const Pt2State& state) {
+Graph readPt2Graph(ProgramJson& program, const Pt2State& state) {
     return GraphReader(state).read(program);
 }
 

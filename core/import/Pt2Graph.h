@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/import/ProgramJson.h"
 #include "core/import/Pt2Schema.h"
 #include "core/import/Pt2State.h"
 
@@ -9,6 +10,6 @@ namespace seamline {
 ///
 /// No-grad and autocast blocks are inlined, idle nodes are dropped, and where a functional graph returns a
 /// buffer's new contents, a `copy_` into the buffer is added.
-Graph readPt2Graph(Element program, const Pt2State& state);
+Graph readPt2Graph(ProgramJson& program, const Pt2State& state);
 
 } // namespace seamline

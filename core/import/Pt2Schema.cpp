@@ -2,8 +2,6 @@
 
 #include "core/base/Text.h"
 
-#include <future>
-
 namespace seamline {
 namespace {
 
@@ -29,37 +27,27 @@ std::string quoteSpecialNumbers(std::string_view json) {
     return result;
 }
 
-/// For a large graph, the checksum takes a third as long as parsing. False if the entry needs the ordinary
-/// way.
-bool parseWhileVerifying(const ZipArchive& archive, const std::string& entry, simdjson::dom::parser& parser,
-                         simdjson::dom::document& document) {
-    const int64_t size = archive.findSize(entry).value_or(0);
-    if (size < (1 << 20) || static_cast<size_t>(size) > simdjson::SIMDJSON_MAXSIZE_BYTES ||
-        !archive.isStored(entry))
-        return false;
-    simdjson::padded_string text(size);
-    if (!text.data())
-        return false;
-    archive.readInto(entry, 0, text.data(), 1);
-    archive.readInto(entry, 1, text.data() + 1, size - 1);
-    std::future<void> check = std::async(std::launch::async, [&] { archive.verify(entry); });
-    const bool isParsed = parser.parse_into_document(document, text).error() == simdjson::SUCCESS;
-    check.get();
-    return isParsed;
+bool parseRepaired(simdjson::dom::parser& parser, const std::string& text,
+                   simdjson::dom::document& document) {
+    const std::string repaired = quoteSpecialNumbers(text);
+    return parser.parse_into_document(document, repaired).error() == simdjson::SUCCESS;
 }
 
 } // namespace
 
-JsonEntry::JsonEntry(const ZipArchive& archive, const std::string& entry) {
+bool parseText(simdjson::dom::parser& parser, const std::string& text, simdjson::dom::document& document) {
+    return parser.parse_into_document(document, text).error() == simdjson::SUCCESS ||
+           parseRepaired(parser, text, document);
+}
+
+Error invalidJson(const std::string& entry) {
+    return badInput("its entry '{}' is not valid JSON. Export the model again.", entry);
+}
+
+void parseEntry(const ZipArchive& archive, const std::string& entry, simdjson::dom::document& document) {
     simdjson::dom::parser parser;
-    if (parseWhileVerifying(archive, entry, parser, m_document))
-        return;
-    const std::string text = archive.read(entry, simdjson::SIMDJSON_PADDING);
-    if (parser.parse_into_document(m_document, text).error() == simdjson::SUCCESS)
-        return;
-    const std::string repaired = quoteSpecialNumbers(text);
-    if (parser.parse_into_document(m_document, repaired).error() != simdjson::SUCCESS)
-        throw badInput("its entry '{}' is not valid JSON. Export the model again.", entry);
+    if (!parseText(parser, archive.read(entry, simdjson::SIMDJSON_PADDING), document))
+        throw invalidJson(entry);
 }
 
 simdjson::dom::key_value_pair alternativeOf(Element choice) {

@@ -27,10 +27,10 @@ std::vector<T> readList(Element list, Read read) {
 } // namespace
 
 FormulaId FormulaTable::intern(std::string_view text) {
-    const auto [entry, isNew] = m_ids.try_emplace(text, count(m_graph.formulas));
-    if (isNew)
+    return m_ids.at(text, [&] {
         m_graph.formulas.push_back(Formula::parse(text));
-    return entry->second;
+        return count(m_graph.formulas) - 1;
+    });
 }
 
 Pt2Scope::Pt2Scope(Element serialised, Graph& graph, FormulaTable& formulas)
@@ -38,7 +38,7 @@ Pt2Scope::Pt2Scope(Element serialised, Graph& graph, FormulaTable& formulas)
     const Fields tensors = serialised["tensor_values"];
     m_tensors.reserve(tensors.size());
     for (const auto [name, meta] : tensors)
-        m_tensors.try_emplace(name, Named{meta});
+        named(name).meta = meta;
     for (const char* table : {"sym_int_values", "sym_bool_values", "sym_float_values"})
         if (Fields numbers; serialised[table].get(numbers) == simdjson::SUCCESS)
             for (const auto [name, number] : numbers)
@@ -46,10 +46,10 @@ Pt2Scope::Pt2Scope(Element serialised, Graph& graph, FormulaTable& formulas)
 }
 
 Element Pt2Scope::tensorMeta(std::string_view name) const {
-    const auto found = m_tensors.find(name);
-    if (found == m_tensors.end() || !found->second.meta)
+    const Named* found = m_tensors.find(name);
+    if (!found || !found->meta)
         throw badInput("its graph gives no shape for the tensor '{}'. Export the model again.", name);
-    return *found->second.meta;
+    return *found->meta;
 }
 
 ValueId Pt2Scope::define(std::string_view name) {
@@ -74,15 +74,15 @@ ValueId Pt2Scope::define(std::string_view name) {
     if (std::ranges::all_of(value.formulas, [](FormulaId id) { return id == none; }))
         value.formulas = {};
     m_graph.values.push_back(std::move(value));
-    return m_tensors[name].value = count(m_graph.values) - 1;
+    return named(name).value = count(m_graph.values) - 1;
 }
 
 ValueId Pt2Scope::value(std::string_view name) const {
-    const auto found = m_tensors.find(name);
-    if (found == m_tensors.end() || found->second.value == none)
+    const Named* found = m_tensors.find(name);
+    if (!found || found->value == none)
         throw badInput("its graph uses the tensor '{}' before anything computes it. Export the model again.",
                        name);
-    return found->second.value;
+    return found->value;
 }
 
 Element Pt2Scope::symbolicNumber(std::string_view name) const {

@@ -2,7 +2,6 @@
 
 #include "core/import/Pt2Schema.h"
 
-#include <memory_resource>
 #include <unordered_map>
 
 namespace seamline {
@@ -16,7 +15,7 @@ public:
 
 private:
     Graph& m_graph;
-    std::unordered_map<std::string_view, FormulaId> m_ids;
+    TextMap<FormulaId> m_ids;
 };
 
 /// The names of one serialised graph or subgraph. It turns them into values, types and arguments.
@@ -26,7 +25,7 @@ public:
 
     /// Adds a value to the graph, with the type that the file gives this name.
     ValueId define(std::string_view name);
-    void bind(std::string_view name, ValueId value) { m_tensors[name].value = value; }
+    void bind(std::string_view name, ValueId value) { named(name).value = value; }
     ValueId value(std::string_view name) const;
     Element tensorMeta(std::string_view name) const;
     Element symbolicNumber(std::string_view name) const;
@@ -34,6 +33,14 @@ public:
     Argument readArgument(std::string_view name, Element serialised);
 
 private:
+    struct Named {
+        std::optional<Element> meta;
+        ValueId value = none;
+    };
+
+    Named& named(std::string_view name) {
+        return m_tensors.at(name, [] { return Named(); });
+    }
     /// Reads a number or an expression. For an expression, the number is settled when sizes are bound.
     std::pair<double, FormulaId> readNumber(Element serialised);
     template <typename Number>
@@ -42,12 +49,8 @@ private:
 
     Graph& m_graph;
     FormulaTable& m_formulas;
-    struct Named {
-        std::optional<Element> meta;
-        ValueId value = none;
-    };
-    std::pmr::monotonic_buffer_resource m_memory;
-    std::pmr::unordered_map<std::string_view, Named> m_tensors{&m_memory};
+
+    TextMap<Named> m_tensors;
     std::unordered_map<std::string_view, Element> m_symbolicNumbers;
 };
 

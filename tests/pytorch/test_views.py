@@ -15,8 +15,12 @@ from harness import export, refusal, report, seamline
 WIDTH, BATCH = 16, 4
 
 
+class Block(nn.Sequential):
+    """A plain Sequential would be drawn open."""
+
+
 def stack(path, blocks):
-    model = nn.Sequential(*(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU()) for _ in range(blocks)))
+    model = nn.Sequential(*(Block(nn.Linear(WIDTH, WIDTH), nn.ReLU()) for _ in range(blocks)))
     return export(
         model, path, torch.randn(BATCH, WIDTH), dynamic_shapes=[{0: torch.export.Dim("batch", max=16)}]
     )

@@ -169,6 +169,18 @@ private slots:
         QCOMPARE(user.document().plan().checkpoints, Texts{});
     }
 
+    void shortcutsWaitForTheEndOfADrag() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        user.drag(user.marginBeside("h.0"), user.marginBeside("h.1"));
+        user.press(user.pillBefore("h.4"));
+        user.moveTo(user.pillBefore("h.3"));
+        user.key(Qt::Key_Z, Qt::ControlModifier);
+        user.release(user.pillBefore("h.3"));
+        QCOMPARE(user.document().plan().cuts, Texts{"transformer.h.3"});
+        QCOMPARE(user.document().undoStack().index(), 2);
+    }
+
     void slowEstimatesArriveLaterAndInOrder() {
         WindowDriver user;
         QVERIFY(user.openSample("gpt-small"));
@@ -188,6 +200,9 @@ private slots:
         };
         document.change("Abandoned", held(1));
         QVERIFY(user.choose("Cancel"));
+        document.change("Undone", held(4));
+        user.key(Qt::Key_Z, Qt::ControlModifier);
+        QCOMPARE(document.undoStack().index(), 1);
         document.change("First", held(2));
         document.change("Second", held(3));
         QCOMPARE(document.plan().microbatches, 8);

@@ -2,6 +2,7 @@
 #include "core/plan/PlanFile.h"
 #include "core/study/Samples.h"
 #include "tests/driver/WindowDriver.h"
+#include "ui/panels/ComparePanel.h"
 
 #include <QAbstractItemView>
 #include <QAccessible>
@@ -9,6 +10,7 @@
 #include <QDockWidget>
 #include <QLabel>
 #include <QMimeData>
+#include <QSignalSpy>
 #include <QTemporaryDir>
 
 #include <QVector3D>
@@ -102,16 +104,34 @@ private slots:
         user.document().changeMarkers("Mark", {.cuts = {user.nodes("2").begin, user.nodes("5").begin},
                                                .regions = {user.nodes("1"), user.nodes("3..4")}});
 
+        user.key(Qt::Key_4, Qt::ControlModifier);
+        QVERIFY(user.choose("Keep this plan"));
         writeModel(4);
         QTRY_VERIFY_WITH_TIMEOUT(user.window.problem().contains("lost the cut before 5, the checkpoint 3..4"),
                                  traceTimeoutMs);
         QCOMPARE(user.document().plan().cuts, Texts{"2"});
         QCOMPARE(user.document().plan().checkpoints, Texts{"1"});
+        QCOMPARE(user.window.findChild<ComparePanel*>()->kept().size(), 1);
         QVERIFY(user.window.isWindowModified());
 
         writeFileAtomically(source.toStdString(), {"def broken("});
         QTRY_VERIFY_WITH_TIMEOUT(user.window.problem().contains("SyntaxError"), traceTimeoutMs);
         QCOMPARE(user.document().plan().cuts, Texts{"2"});
+    }
+
+    void aModelWaitsForAnOpenDialog() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        const Workspace* first = user.window.workspace();
+        onNextDialog([&](QWidget* dialog) {
+            const QSignalSpy gone(first, &QObject::destroyed);
+            user.window.open("sample:resnet-18");
+            QTRY_COMPARE(user.window.cursor().shape(), Qt::ArrowCursor);
+            QVERIFY(gone.isEmpty());
+            qobject_cast<QDialog*>(dialog)->reject();
+        });
+        QVERIFY(user.command("picture graph"));
+        QTRY_COMPARE(user.document().plan().model, "sample:resnet-18");
     }
 
     void recoversUnsavedWork() {

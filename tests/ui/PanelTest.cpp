@@ -114,6 +114,31 @@ private slots:
         QTRY_VERIFY(place->text().contains("peak is in"));
     }
 
+    void viewsFollowALossThatComesAndGoes() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        QAbstractItemModel* tree = user.named<QAbstractItemView>("Modules")->model();
+        const QAbstractItemModelTester tester(tree, failsTheTest);
+        const int rows = tree->rowCount();
+        QVERIFY(user.waitForLayout([&] { QTest::keyClick(user.named<QComboBox>("Mode"), Qt::Key_Down); }));
+        QCOMPARE(tree->rowCount(), rows - 1);
+        QVERIFY(user.waitForLayout([&] { user.key(Qt::Key_E, Qt::ControlModifier); }));
+        QVERIFY(user.waitForLayout([&] { user.key(Qt::Key_Z, Qt::ControlModifier); }));
+        QCOMPARE(tree->rowCount(), rows);
+        QCOMPARE(user.view().openCalls().size(), user.document().evaluation().graph().calls.size());
+    }
+
+    void memoryFollowsAStageThatWasAddedMeanwhile() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        user.key(Qt::Key_2, Qt::ControlModifier);
+        user.key(Qt::Key_1, Qt::ControlModifier);
+        user.click(user.pillBefore("h.1"));
+        user.document().select(Selection::stage(user.document().evaluation().program.stages[2].nodes));
+        user.key(Qt::Key_2, Qt::ControlModifier);
+        QCOMPARE(user.named<QComboBox>("Device to explain")->currentText(), "CPU 2");
+    }
+
     void aRunStandsUnderTheEstimate() {
         WindowDriver user;
         QVERIFY(user.openSample("gpt-small"));

@@ -37,6 +37,10 @@ GraphGestures::GraphGestures(GraphView& view, Document& document, MarkerActions&
 }
 
 bool GraphGestures::eventFilter(QObject* watched, QEvent* event) {
+    if (m_drag.holdsBack(*event))
+        return true;
+    if (event->type() == QEvent::MouseButtonRelease)
+        release();
     if (!event->isInputEvent() && event->type() != QEvent::Leave)
         return false;
     if (!m_view.isReady())
@@ -60,9 +64,7 @@ bool GraphGestures::eventFilter(QObject* watched, QEvent* event) {
     case QEvent::MouseMove:
         move(*static_cast<QMouseEvent*>(event));
         return true;
-    case QEvent::MouseButtonRelease:
-        release();
-        return true;
+
     case QEvent::MouseButtonDblClick:
         if (const Hit hit = hitAt(static_cast<QMouseEvent*>(event)->position());
             hit.kind == Kind::Row && !m_pressToggled)

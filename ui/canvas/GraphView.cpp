@@ -116,6 +116,8 @@ void GraphView::measureRows() {
 
 void GraphView::layOut(std::optional<CallMember> anchor) {
     m_requested = m_document.evaluation().subject;
+    // Inference has no call for the loss.
+    m_openCalls.resize(m_requested->graph().calls.size());
     m_patience.start();
     m_layoutJob.start(
         [subject = m_requested, open = m_openCalls, shows = m_showsShapeNodes] {

@@ -26,6 +26,8 @@ StripGestures::StripGestures(OverviewStrip& strip, GraphView& view, Document& do
 }
 
 bool StripGestures::eventFilter(QObject* /*watched*/, QEvent* event) {
+    if (m_drag.holdsBack(*event))
+        return true;
     switch (event->type()) {
     case QEvent::MouseButtonPress:
         press(*static_cast<QMouseEvent*>(event));

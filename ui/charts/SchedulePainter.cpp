@@ -141,7 +141,7 @@ void SchedulePainter::paintLane(QPainter& painter, int device, bool isMeasured, 
         if (action.kind == WeightGradient && rect.width() > 3) {
             painter.fillRect(rect, theme.tint(Theme::device(device), 0.7F));
             painter.fillRect(rect.adjusted(1, 1, -1, -1), color);
-        } else if (rect.width() > 24 && rect.height() > 16) {
+        } else if (rect.width() > 12 && rect.height() > 16) {
             painter.setRenderHint(QPainter::Antialiasing);
             fillRounded(painter, rect, color, 3);
             painter.setRenderHint(QPainter::Antialiasing, false);

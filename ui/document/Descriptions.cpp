@@ -108,7 +108,7 @@ QString effectOf(const Estimate& before, const Estimate& after) {
     };
     const int device =
         std::ranges::max(std::views::iota(0, std::min(count(before.devices), count(after.devices))), {},
-                         [&](int index) { return std::abs(growth(index)); });
+                         [&](int index) { return std::pair(std::abs(growth(index)), growth(index)); });
     return QObject::tr("%1 a step · %2 %3")
         .arg(signedSeconds(after.stepSeconds - before.stepSeconds), deviceLabel(after, device),
              signedBytes(growth(device)));

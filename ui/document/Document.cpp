@@ -147,6 +147,10 @@ void Document::drop(Task::Kind kind) {
     startNext();
 }
 
+bool Document::hasPendingEdits() const {
+    return std::ranges::count(m_tasks, Task::Kind::Edit, &Task::kind) > 0;
+}
+
 void Document::cancelEdits() {
     drop(Task::Kind::Edit);
     adopt(m_committed);

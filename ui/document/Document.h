@@ -60,6 +60,8 @@ public:
     const Selection& inHand() const { return m_inHand; }
 
     bool isBusy() const { return !m_tasks.empty(); }
+    /// Undo, redo and news of the hardware are no edits, and cannot be cancelled.
+    bool hasPendingEdits() const;
     /// Drops the edits that have not taken effect yet.
     void cancelEdits();
 

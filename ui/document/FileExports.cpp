@@ -7,6 +7,8 @@
 namespace seamline {
 
 void FileExports::ask(const QString& name, const QStringList& filters, Write write) {
+    if (m_isBusy)
+        return emit m_document.refused(tr("Another file is still being written. Wait for it, or cancel it."));
     QFileDialog dialog(m_window, tr("Save the %1").arg(name));
     const auto follow = [&](const QString& filter) {
         dialog.setDefaultSuffix(filter.section('.', -1).chopped(1));
@@ -21,6 +23,7 @@ void FileExports::ask(const QString& name, const QStringList& filters, Write wri
         return;
 
     const QString file = dialog.selectedFiles().front();
+    m_isBusy = true;
     emit busyWith(tr("Writing %1").arg(file));
     m_job.start([this, file, write = std::move(write), evaluation = m_document.snapshot()](
                     const std::stop_token& stop, const StoppableJob::Post& post) {
@@ -31,7 +34,7 @@ void FileExports::ask(const QString& name, const QStringList& filters, Write wri
             problem = qt(error.what());
         }
         post([this, problem] {
-            emit busyWith({});
+            cancel();
             if (!problem.isEmpty())
                 emit m_document.refused(problem);
         });
@@ -40,6 +43,7 @@ void FileExports::ask(const QString& name, const QStringList& filters, Write wri
 
 void FileExports::cancel() {
     m_job.stop();
+    m_isBusy = false;
     emit busyWith({});
 }
 

@@ -19,6 +19,7 @@ public:
     /// `filters` are like "SVG (*.svg)". A name without an extension gets that of the chosen one.
     void ask(const QString& name, const QStringList& filters, Write write);
     void cancel();
+    bool isBusy() const { return m_isBusy; }
 
 signals:
     /// Empty once the file is written or given up.
@@ -27,6 +28,7 @@ signals:
 private:
     Document& m_document;
     QWidget* m_window;
+    bool m_isBusy = false;
     StoppableJob m_job;
 };
 

@@ -1,5 +1,7 @@
 #include "ui/document/MarkerDrag.h"
 
+#include <QEvent>
+
 namespace seamline {
 
 void MarkerDrag::beginCut(NodeId position) {
@@ -83,6 +85,13 @@ void MarkerDrag::placeRegion(NodeRange nodes) {
     if (m_isPinned)
         markers.pins.regions.push_back(region);
     m_document.preview(markers, Selection::region(region));
+}
+
+bool MarkerDrag::holdsBack(QEvent& event) const {
+    const bool holds = event.type() == QEvent::ShortcutOverride && state() != State::Idle;
+    if (holds)
+        event.accept();
+    return holds;
 }
 
 void MarkerDrag::finish() {

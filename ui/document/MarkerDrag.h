@@ -34,6 +34,9 @@ public:
     void beginSliding(NodeRange region);
     void placeRegion(NodeRange nodes);
 
+    /// Keeps a shortcut from changing the plan under the marker in hand. Views call it for each event.
+    bool holdsBack(QEvent& event) const;
+
     void finish();
     void cancel();
 

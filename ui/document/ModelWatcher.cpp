@@ -2,6 +2,7 @@
 
 #include "core/plan/TraceOptions.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace seamline {
@@ -19,6 +20,15 @@ std::vector<FileStamp> ModelWatcher::stamps() const {
         if (std::error_code ignored; std::filesystem::is_regular_file(file, ignored))
             result.push_back(FileStamp::of(file));
     return result;
+}
+
+bool ModelWatcher::hadChangedSince(std::chrono::system_clock::time_point time) const {
+    return std::ranges::any_of(m_known, [&](const FileStamp& stamp) {
+        const std::chrono::nanoseconds modified(stamp.modifiedNanoseconds);
+        // A file from the future would be read again for ever.
+        return modified > time.time_since_epoch() &&
+               modified < std::chrono::system_clock::now().time_since_epoch();
+    });
 }
 
 void ModelWatcher::poll() {

@@ -17,6 +17,9 @@ class ModelWatcher : public QObject {
 public:
     explicit ModelWatcher(std::string reference);
 
+    /// Whether a file had changed between this time and the start of watching.
+    bool hadChangedSince(std::chrono::system_clock::time_point time) const;
+
 signals:
     void changed();
 

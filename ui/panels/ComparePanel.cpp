@@ -82,6 +82,16 @@ void ComparePanel::addFile(const QString& file) {
     }
 }
 
+void ComparePanel::adopt(std::vector<Kept> kept) {
+    m_kept = std::move(kept);
+    m_keptSoFar = count(m_kept);
+    for (Kept& other : m_kept) {
+        other.plan.fingerprint = m_document.plan().fingerprint;
+        other.plan.trace = m_document.plan().trace;
+    }
+    invalidate();
+}
+
 void ComparePanel::refresh() {
     const auto work = [now = m_document.snapshot(), kept = m_kept, original = m_document.study()] {
         std::vector<Column> columns = {figuresToCompare(*now)};

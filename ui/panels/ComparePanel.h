@@ -18,13 +18,17 @@ class ComparePanel : public LazyPanel {
 public:
     explicit ComparePanel(Document& document);
 
-    void addFile(const QString& file);
-
-private:
     struct Kept {
         QString name;
         Plan plan;
     };
+
+    void addFile(const QString& file);
+    const std::vector<Kept>& kept() const { return m_kept; }
+    /// Takes over those of the panel from before the model was read again.
+    void adopt(std::vector<Kept> kept);
+
+private:
     using Column = std::vector<ComparedFigure>;
 
     void refresh() override;

@@ -64,13 +64,16 @@ MemoryPanel::MemoryPanel(Document& document)
         if (!m_isCharting)
             invalidate();
     });
-    connect(m_device, &QComboBox::activated, this, &MemoryPanel::refresh);
+    connect(m_device, &QComboBox::activated, this, [this](int device) {
+        m_chosenDevice = device;
+        refresh();
+    });
     connect(m_chart, &MemoryChart::momentChosen, this, &MemoryPanel::explain);
     connect(&document, &Document::selectionChanged, this, [this] {
         const Selection& selection = m_document.selection();
         if (selection.kind != Selection::Kind::Stage)
             return;
-        m_device->setCurrentIndex(m_document.evaluation().deviceOf(selection.nodes.begin));
+        m_chosenDevice = m_document.evaluation().deviceOf(selection.nodes.begin);
         invalidate();
     });
     const auto choose = [this](QTreeWidgetItem* row) {
@@ -87,8 +90,9 @@ void MemoryPanel::refresh() {
     const Estimate& estimate = evaluation.estimate;
     // It starts on the device with the least to spare.
     const auto fullest = std::ranges::min_element(estimate.devices, {}, &DeviceEstimate::spareBytes);
-    const int device = m_device->count() > 0 ? std::min(m_device->currentIndex(), count(estimate.devices) - 1)
-                                             : static_cast<int>(fullest - estimate.devices.begin());
+    const int device = std::min(m_chosenDevice.value_or(static_cast<int>(fullest - estimate.devices.begin())),
+                                count(estimate.devices) - 1);
+    m_chosenDevice = device;
     if (!m_document.isPreviewing() || m_device->count() != count(estimate.devices)) {
         m_device->clear();
         for (int index = 0; index < count(estimate.devices); ++index)

@@ -28,6 +28,7 @@ private:
     Document& m_document;
     std::shared_ptr<const Evaluation> m_shown;
     int m_shownDevice = 0;
+    std::optional<int> m_chosenDevice;
     QComboBox* m_device;
     QLabel* m_where;
     MemoryChart* m_chart;

@@ -47,10 +47,14 @@ ModuleTree::ModuleTree(Document& document) : m_document(document), m_model(docum
     setUniformRowHeights(true);
     setIndentation(12);
     setAccessibleName(tr("Modules"));
-    const std::vector<bool> open = outlineOpenCalls(document.evaluation().graph());
-    for (CallId call = 1; call < count(open); ++call)
-        if (open[call])
-            expand(m_model.indexOf(call));
+    const auto showOutline = [this] {
+        const std::vector<bool> open = outlineOpenCalls(m_document.evaluation().graph());
+        for (CallId call = 1; call < count(open); ++call)
+            if (open[call])
+                expand(m_model.indexOf(call));
+    };
+    connect(&m_model, &QAbstractItemModel::modelReset, this, showOutline);
+    showOutline();
 
     connect(&document, &Document::planSettled, viewport(), qOverload<>(&QWidget::update));
     connect(&document, &Document::selectionChanged, this, &ModuleTree::followSelection);

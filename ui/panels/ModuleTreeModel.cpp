@@ -12,12 +12,22 @@ CallId callAt(const QModelIndex& index) {
 
 } // namespace
 
-ModuleTreeModel::ModuleTreeModel(Document& document) : m_document(document) {
-    connect(&document, &Document::planSettled, this, [this] { m_mostFlops.clear(); });
+ModuleTreeModel::ModuleTreeModel(Document& document) : m_shown(document.snapshot()), m_document(document) {
+    connect(&document, &Document::planSettled, this, &ModuleTreeModel::follow);
+}
+
+void ModuleTreeModel::follow() {
+    const bool keepsCalls = m_document.evaluation().graph().calls.size() == graph().calls.size();
+    if (!keepsCalls)
+        beginResetModel();
+    m_shown = m_document.snapshot();
+    m_mostFlops.clear();
+    if (!keepsCalls)
+        endResetModel();
 }
 
 QModelIndex ModuleTreeModel::indexOf(CallId call) const {
-    if (call <= 0)
+    if (call <= 0 || call >= count(graph().calls))
         return {};
     const std::vector<CallId>& siblings = graph().calls[graph().calls[call].parent].children;
     return createIndex(static_cast<int>(std::ranges::lower_bound(siblings, call) - siblings.begin()), 0,
@@ -44,7 +54,7 @@ int ModuleTreeModel::rowCount(const QModelIndex& parent) const {
 QVariant ModuleTreeModel::data(const QModelIndex& index, int role) const {
     if (!index.isValid())
         return {};
-    const Evaluation& evaluation = m_document.evaluation();
+    const Evaluation& evaluation = *m_shown;
     const CallMember member = memberAt(index);
     switch (role) {
     case Qt::DisplayRole:

@@ -28,9 +28,11 @@ public:
     QVariant data(const QModelIndex& index, int role) const override;
 
 private:
-    // Sizes and the loss change no call's id, so the tree never has to be reset.
-    const Graph& graph() const { return m_document.evaluation().graph(); }
+    const Graph& graph() const { return m_shown->graph(); }
+    /// Sizes change no call's id, but inference has no call for the loss.
+    void follow();
 
+    std::shared_ptr<const Evaluation> m_shown;
     Document& m_document;
     mutable std::map<CallId, int64_t> m_mostFlops; ///< Among the children of a call.
 };

@@ -43,7 +43,8 @@ void Banner::showProblem(const QString& message, const QString& remedy, std::fun
 }
 
 void Banner::showProgress(const QString& message, std::function<void()> cancel) {
-    display(message, tr("Cancel"), std::move(cancel), true);
+    const QString button = cancel ? tr("Cancel") : QString();
+    display(message, button, std::move(cancel), true);
 }
 
 void Banner::display(const QString& message, const QString& button, std::function<void()> act,

@@ -2,6 +2,7 @@
 
 #include "core/base/Text.h"
 #include "core/study/Samples.h"
+#include "ui/panels/ComparePanel.h"
 #include "ui/support/Preferences.h"
 #include "ui/support/Theme.h"
 #include "ui/window/Banner.h"
@@ -80,19 +81,22 @@ void MainWindow::open(const QString& reference) {
     request({.reference = reference.toStdString()});
 }
 
-void MainWindow::request(OpenRequest request) {
+void MainWindow::start(OpenRequest request, const QString& recoveredCopy) {
     if (request.python.empty() && !request.reference.starts_with(samplePrefix))
         request.python = OpenDialog::rememberedPython();
     m_request = request;
-    m_recoveredCopy.clear();
+    m_recoveredCopy = recoveredCopy;
+    m_requestTime = std::chrono::system_clock::now();
     m_banner->hide();
     m_opener.start(request);
     setCursor(Qt::BusyCursor);
 }
 
-void MainWindow::ask(const OpenRequest& start, const QString& problem) {
-    auto* dialog = new OpenDialog(start, problem, this);
-    connect(dialog, &OpenDialog::requested, this, &MainWindow::request);
+void MainWindow::ask(const OpenRequest& first, const QString& problem, const QString& recoveredCopy) {
+    auto* dialog = new OpenDialog(first, problem, this);
+    connect(dialog, &OpenDialog::requested, this, [this, recoveredCopy](const OpenRequest& request) {
+        start(request, request.keptPlan ? recoveredCopy : QString());
+    });
     dialog->open();
 }
 
@@ -100,23 +104,29 @@ void MainWindow::refuse(const OpenRequest& refused, const QString& message, bool
     if (!needsTrust) {
         if (!m_recoveredCopy.isEmpty())
             offerRecovery();
-        m_banner->showProblem(message, tr("Change…"), [this, refused, message] { ask(refused, message); });
+        m_banner->showProblem(message, tr("Change…"), [this, refused, message, copy = m_recoveredCopy] {
+            ask(refused, message, copy);
+        });
         return;
     }
     m_banner->showProblem(tr("%1 Nothing has run yet.").arg(message), tr("Trust and trace"),
-                          [this, trusted = refused]() mutable {
+                          [this, trusted = refused, copy = m_recoveredCopy]() mutable {
                               trusted.trustsPlan = true;
-                              const QString copy = m_recoveredCopy;
-                              request(trusted);
-                              m_recoveredCopy = copy;
+                              start(trusted, copy);
                           });
 }
 
 void MainWindow::adopt(const Opened& opened) {
-    const bool replacesOwn = opened.takesOver && m_workspace && m_recoveredCopy.isEmpty();
-    // A dialog may be at work on this workspace, so the model waits for it.
-    if (replacesOwn && (QApplication::activeModalWidget() || QApplication::activePopupWidget()))
-        return QTimer::singleShot(200, m_workspace, [this, opened] { adopt(opened); });
+    // A dialog may be at work on the workspace, so the model waits for it.
+    if (m_workspace && (QApplication::activeModalWidget() || QApplication::activePopupWidget()))
+        return QTimer::singleShot(200, m_workspace, [this, opened, time = m_requestTime] {
+            if (time == m_requestTime)
+                adopt(opened);
+        });
+
+    const bool replacesOwn = opened.takesOver && m_workspace && m_recoveredCopy.isEmpty() &&
+                             m_request.keptPlan->model == m_workspace->document().plan().model;
+    std::vector<ComparePanel::Kept> kept;
     if (replacesOwn) {
         // What was edited or saved meanwhile is carried over too.
         Document& document = m_workspace->document();
@@ -128,16 +138,20 @@ void MainWindow::adopt(const Opened& opened) {
             m_request.ignoresCache = false;
             return request(m_request);
         }
+        kept = m_workspace->findChild<ComparePanel*>()->kept();
     } else if (!mayDiscard()) {
         return offerRecovery();
     }
 
     replaceWorkspace(&opened);
+    m_workspace->findChild<ComparePanel*>()->adopt(std::move(kept));
     addRecent(opened.planFile.isEmpty() ? qt(opened.evaluation->plan.model) : opened.planFile);
     if (!m_recoveredCopy.isEmpty()) {
         Recovery::discard(std::exchange(m_recoveredCopy, {}));
         offerRecovery();
     }
+    if (m_workspace->watcher().hadChangedSince(m_requestTime))
+        reload();
     if (!opened.lostPlaces.empty())
         m_banner->showProblem(
             tr("The model has changed, and the plan has lost %1.")
@@ -163,12 +177,13 @@ void MainWindow::replaceWorkspace(const Opened* opened) {
     updateTitle();
 }
 
-std::function<void(const QString&)> MainWindow::progressBanner(const std::function<void()>& cancel) {
+std::function<void(const QString&)> MainWindow::progressBanner(const std::function<void()>& cancel,
+                                                               const std::function<bool()>& canCancel) {
     auto* banner = new Banner;
     centralWidget()->layout()->addWidget(banner);
     connect(m_workspace, &QObject::destroyed, banner, &QObject::deleteLater);
-    return [banner, cancel](const QString& text) {
-        text.isEmpty() ? banner->hide() : banner->showProgress(text + "…", cancel);
+    return [banner, cancel, canCancel](const QString& text) {
+        text.isEmpty() ? banner->hide() : banner->showProgress(text + "…", canCancel() ? cancel : nullptr);
     };
 }
 
@@ -182,11 +197,7 @@ void MainWindow::followWorkspace() {
                 m_banner->showProblem(message, tr("Trace at that size"), [this, offer] { request(offer); });
             });
     connect(&document.undoStack(), &QUndoStack::indexChanged, m_banner, &QWidget::hide);
-    connect(&m_workspace->watcher(), &ModelWatcher::changed, this, [this] {
-        // It must not cancel the opening of something else.
-        if (!m_opener.isBusy() || m_request.keptPlan)
-            reload();
-    });
+    connect(&m_workspace->watcher(), &ModelWatcher::changed, this, &MainWindow::followModel);
     connect(m_workspace, &Workspace::traceWanted, this, &MainWindow::traceAgain);
 
     Searches& searches = m_workspace->searches();
@@ -195,7 +206,9 @@ void MainWindow::followWorkspace() {
     connect(&searches, &Searches::progressed, this, showSearch);
     connect(&searches, &Searches::progressed, m_banner, &QWidget::hide);
     connect(&searches, &Searches::ended, this, [showSearch] { showSearch({}); });
-    connect(&document, &Document::busyWith, this, progressBanner([&document] { document.cancelEdits(); }));
+    connect(&document, &Document::busyWith, this,
+            progressBanner([&document] { document.cancelEdits(); },
+                           [&document] { return document.hasPendingEdits(); }));
     connect(&exports, &FileExports::busyWith, this, progressBanner([&exports] { exports.cancel(); }));
 
     connect(&m_workspace->runs(), &RunController::started, m_banner, &QWidget::hide);
@@ -209,6 +222,20 @@ void MainWindow::followWorkspace() {
                 else if (failed)
                     m_banner->showProblem(message);
             });
+}
+
+void MainWindow::followModel() {
+    if (m_opener.isBusy()) {
+        // A new trace starts over with its options, and the opening of something else goes on.
+        if (m_request.reference == m_workspace->document().plan().model)
+            start(m_request, QString(m_recoveredCopy));
+    } else if (m_workspace->runs().isRunning() || m_workspace->searches().isRunning() ||
+               m_workspace->exports().isBusy()) {
+        m_banner->showProblem(tr("The model has changed. Reading it again stops what is under way."),
+                              tr("Reload"), [this] { reload(); });
+    } else {
+        reload();
+    }
 }
 
 void MainWindow::reload() {
@@ -229,10 +256,7 @@ void MainWindow::offerRecovery() {
                                                                                : recovering.keptPlanFile);
             m_recovery->showProblem(
                 tr("Seamline ended before the changes to the plan for %1 were saved.").arg(name),
-                tr("Recover them"), [this, copy, recovering] {
-                    request(recovering);
-                    m_recoveredCopy = copy;
-                });
+                tr("Recover them"), [this, copy, recovering] { start(recovering, copy); });
             m_recovery->setDismissal(tr("Discard them"), [this, copy] {
                 Recovery::discard(copy);
                 offerRecovery();

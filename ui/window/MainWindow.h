@@ -22,7 +22,7 @@ public:
 
     /// Opens a model, a plan, a sample or a source in the background. What is open stays if that fails.
     void open(const QString& reference);
-    void request(OpenRequest request);
+    void request(const OpenRequest& request) { start(request, {}); }
 
     /// Null on the welcome page.
     Workspace* workspace() const { return m_workspace; }
@@ -39,16 +39,20 @@ private:
     void buildMenus();
     void fillMenus();
 
+    /// `recoveredCopy` is the unsaved work that the request would bring back, if any.
+    void start(OpenRequest request, const QString& recoveredCopy);
     void adopt(const Opened& opened);
     void replaceWorkspace(const Opened* opened);
     void followWorkspace();
     /// A banner that lives as long as the workspace. An empty text hides it.
-    std::function<void(const QString&)> progressBanner(const std::function<void()>& cancel);
+    std::function<void(const QString&)> progressBanner(
+        const std::function<void()>& cancel, const std::function<bool()>& canCancel = [] { return true; });
+    void followModel();
     void reload();
     void traceAgain();
     void offerRecovery();
     void refuse(const OpenRequest& request, const QString& message, bool needsTrust);
-    void ask(const OpenRequest& start, const QString& problem = {});
+    void ask(const OpenRequest& first, const QString& problem = {}, const QString& recoveredCopy = {});
     void updateTitle();
     bool save(bool asksForName);
     /// Offers to save unsaved work. False if the user would rather stay.
@@ -70,6 +74,7 @@ private:
     QAction* m_traceAgain = nullptr;
     OpenRequest m_request;   ///< The latest.
     QString m_recoveredCopy; ///< The copy that it would recover.
+    std::chrono::system_clock::time_point m_requestTime;
     Opener m_opener;
 };
 

@@ -51,6 +51,11 @@ QList<QAction*> Workspace::fileActions() {
 QList<QAction*> Workspace::editActions() {
     QAction* undo = m_document.undoStack().createUndoAction(this);
     QAction* redo = m_document.undoStack().createRedoAction(this);
+    // An edit that is still under way is the latest step.
+    disconnect(undo, &QAction::triggered, nullptr, nullptr);
+    connect(undo, &QAction::triggered, this, [this] {
+        m_document.hasPendingEdits() ? m_document.cancelEdits() : m_document.undoStack().undo();
+    });
     undo->setShortcuts(QKeySequence::Undo);
     redo->setShortcuts({Qt::CTRL | Qt::SHIFT | Qt::Key_Z, Qt::CTRL | Qt::Key_Y});
     QAction* find = makeAction(this, tr("Find"), QKeySequence::Find, [this] {
