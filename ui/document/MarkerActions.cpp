@@ -127,7 +127,7 @@ void MarkerActions::selectMarker(int direction) {
 void MarkerActions::showMenu(QWidget* parent, QPoint position) {
     auto* menu = new QMenu(parent);
     menu->setAttribute(Qt::WA_DeleteOnClose);
-    for (QAction* action : toggles() << placement.menuAction())
+    for (QAction* action : toggles() + QList{placement.menuAction()})
         if (action->isEnabled())
             menu->addAction(action);
     menu->isEmpty() ? menu->deleteLater() : menu->popup(position);

@@ -84,6 +84,9 @@ Workspace::Workspace(Opened opened)
 Workspace::~Workspace() {
     m_docks->remember();
     rememberView(qt(m_document.plan().model), m_graph->saveState());
+    // A widget that is half destroyed can still get events, which its filters would act on.
+    delete findChild<GraphGestures*>();
+    delete findChild<StripGestures*>();
     delete m_docks;
     qDeleteAll(findChildren<QWidget*>(Qt::FindDirectChildrenOnly));
 }
