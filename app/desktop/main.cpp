@@ -6,6 +6,7 @@
 #include "ui/window/MainWindow.h"
 
 #include <QApplication>
+#include <malloc.h>
 
 #include <array>
 #include <clocale>
@@ -60,6 +61,11 @@ void render(const Evaluation& evaluation, const RenderOptions& options) {
 int main(int argc, char** argv) {
     if (argc > 2 && std::string_view(argv[1]) == "render")
         return runCommandLine(argc, argv, render);
+
+    // A large graph is millions of small blocks. By default the heap grows a little at a time, and stops to
+    // merge the free ones.
+    ::mallopt(M_TOP_PAD, 32 << 20);
+    ::mallopt(M_MXFAST, 0);
 
     QApplication application(argc, argv);
     keepDecimalPoints();

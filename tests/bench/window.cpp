@@ -8,7 +8,8 @@
 #include <QElapsedTimer>
 #include <QScrollBar>
 #include <QTemporaryDir>
-#include <sys/resource.h>
+
+#include <fstream>
 
 using namespace seamline;
 
@@ -42,6 +43,15 @@ double layoutMilliseconds(const WindowDriver& user, const std::function<void()>&
         request();
         loop.exec();
     });
+}
+
+/// getrusage() would count what the parent held when it started this program.
+int64_t peakKibibytes() {
+    std::ifstream status("/proc/self/status");
+    for (std::string line; std::getline(status, line);)
+        if (line.starts_with("VmHWM:"))
+            return std::stoll(line.substr(6));
+    throw failure("the system does not tell the peak of memory.");
 }
 
 Json gestures(const WindowDriver& user) {
@@ -113,9 +123,7 @@ int main(int argc, char** argv) try {
         json["expand_all"] = layoutMilliseconds(user, [&] { user.view().expandAll(); });
         json["expanded"] = gestures(user);
     }
-    rusage usage{};
-    ::getrusage(RUSAGE_SELF, &usage);
-    json["peak_kib"] = usage.ru_maxrss;
+    json["peak_kib"] = peakKibibytes();
     fmt::print("{}\n", json.dump());
 } catch (const std::exception& error) {
     std::fputs(error.what(), stderr);
