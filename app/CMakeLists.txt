@@ -1,4 +1,4 @@
-seamline_library(app/cli USES core_study core_remote PRIVATELY CLI11::CLI11)
+seamline_library(app/cli USES core_export PRIVATELY CLI11::CLI11)
 target_compile_definitions(app_cli PRIVATE SEAMLINE_VERSION="${PROJECT_VERSION}")
 
 add_executable(seamline main.cpp)

@@ -1,6 +1,7 @@
 set(shared ${PROJECT_BINARY_DIR}/share/seamline)
 file(MAKE_DIRECTORY ${shared}/samples)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/app/python ${shared}/python SYMBOLIC)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/export ${shared}/export SYMBOLIC)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/samples ${shared}/sample-sources SYMBOLIC)
 
 if(SEAMLINE_PYTHON)

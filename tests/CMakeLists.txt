@@ -28,11 +28,11 @@ seamline_helper(bench-estimate bench/estimate.cpp core_study)
 seamline_helper(bench-window bench/window.cpp tests_driver)
 seamline_helper(draw-pictures ${PROJECT_SOURCE_DIR}/tools/pictures.cpp tests_driver)
 
-# In two halves, for two cores.
+# In parts, which keep two cores busy.
 set(tracing "test_sources or test_samples or test_package")
-foreach(half "tracing;${tracing}" "pytorch;not (${tracing})")
-    list(POP_FRONT half name)
-    add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q tests/pytorch -k ${half}
+foreach(part "tracing;${tracing}" "pytorch;not (${tracing} or test_torchrun)" "torchrun;test_torchrun")
+    list(POP_FRONT part name)
+    add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q tests/pytorch -k ${part}
         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     set_tests_properties(${name} PROPERTIES
         ENVIRONMENT "SEAMLINE=$<TARGET_FILE:seamline>;CUDA_VISIBLE_DEVICES=" COST 100 TIMEOUT 2400)

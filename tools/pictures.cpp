@@ -3,6 +3,7 @@
 #include "tests/driver/WindowDriver.h"
 
 #include <QDir>
+#include <QListWidget>
 #include <QTemporaryDir>
 
 using namespace seamline;
@@ -52,6 +53,23 @@ void afterARun(const QDir& folder) {
     shoot(user, folder.filePath("run.png"));
 }
 
+void exporting(const QDir& folder) {
+    Theme::use(Theme::Mode::Light);
+    WindowDriver user({1600, 1000});
+    require(user.openSample("llama-3-8b"), user);
+    Markers markers = user.document().evaluation().markers;
+    markers.cuts.front() = user.nodes("layers.7.mlp").begin;
+    markers.addRegion(user.nodes("layers.0..layers.2"));
+    user.document().changeMarkers("Edit", markers);
+    require(user.choose("Export…"), user);
+    auto* targets = user.named<QListWidget>("Target");
+    targets->setCurrentRow(static_cast<int>(Target::Megatron));
+    require(QTest::qWaitFor([&] { return !targets->item(targets->count() - 1)->text().endsWith("…"); },
+                            traceTimeoutMs),
+            user);
+    require(targets->window()->grab().save(folder.filePath("export.png")), user);
+}
+
 } // namespace
 
 int main(int argc, char** argv) try {
@@ -63,6 +81,7 @@ int main(int argc, char** argv) try {
     qputenv("XDG_CONFIG_HOME", home.filePath("config").toUtf8());
     Theme::install(application);
     dragging(QDir(argv[1]));
+    exporting(QDir(argv[1]));
     afterARun(QDir(argv[1]));
 } catch (const std::exception& error) {
     std::fputs(error.what(), stderr);

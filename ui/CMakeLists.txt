@@ -1,2 +1,2 @@
-seamline_library(ui USES core_study core_remote Qt6::Widgets Qt6::Concurrent PRIVATELY Graphviz Qt6::Svg)
+seamline_library(ui USES core_export Qt6::Widgets Qt6::Concurrent PRIVATELY Graphviz Qt6::Svg)
 set_target_properties(ui PROPERTIES AUTOMOC ON)

@@ -3,6 +3,7 @@
 #include "core/base/Text.h"
 
 #include <CLI/CLI.hpp>
+#include <fmt/ranges.h>
 
 namespace seamline {
 namespace {
@@ -125,6 +126,13 @@ void addPlan(CLI::App& app, PlanOptions& options) {
                     "Place the cuts by parameters, memory, flops (default), layers or nodes")
         ->excludes("--split");
     command.get_option("--stages")->excludes("--split");
+    command.add_option(
+        "--for", options.target,
+        fmt::format("Keep to what an export target can express: {}", fmt::join(namesOf<Target>(), ", ")));
+    command
+        .add_option("--from", options.layout,
+                    "Start from a Megatron layout, a device_map or a vLLM partition: a file, or the text")
+        ->excludes("--split", "--stages", "--balance");
     command.add_flag("--auto", options.isAuto,
                      "Choose all that the flags leave open, for the shortest step that fits");
     command
@@ -202,6 +210,23 @@ void addRender(CLI::App& app, RenderOptions& options, const std::function<void()
     addTrust(command, options.isTrusted);
     addMeasurements(command, options.measurements);
     command.callback(render);
+}
+
+void addExport(CLI::App& app, ExportCommandOptions& options, const std::function<void()>& act) {
+    CLI::App& command =
+        *app.add_subcommand("export", "Write a plan for a training framework, or as a report");
+    addPlanFile(command, options.plan);
+    command.add_option(
+        "--to", options.destination,
+        fmt::format("{}. Without it: how well each takes the plan", fmt::join(destinationNames(), ", ")));
+    command.add_option("-o,--output", options.output,
+                       "The folder to write to. Without it: print the main file");
+    command.add_flag("--force", options.replaces, "Replace files of the same names");
+    command.add_flag("--no-weights", options.dropsWeights, "Leave the parameters out of a pytorch export");
+    command.add_option("--save-plan", options.planFile, "Also write the plan as the target will run it");
+    addMeasurements(command, options.plan.measurements);
+    command.add_flag("--json", options.json, "Print one JSON object");
+    command.callback(act);
 }
 
 void addMeasure(CLI::App& app, MeasureOptions& options) {
@@ -289,7 +314,7 @@ bool asksForWindow(CLI::App& app, const std::vector<std::string>& words) {
 
 } // namespace
 
-int runCommandLine(int argc, char** argv, const Renderer& renderer) {
+int runCommandLine(int argc, char** argv, const Artist& artist) {
     try {
         CLI::App app("Fit a PyTorch model on your GPUs. `seamline [MODEL | PLAN]` opens the window.",
                      "seamline");
@@ -302,6 +327,7 @@ int runCommandLine(int argc, char** argv, const Renderer& renderer) {
         ExploreOptions explore;
         CompareOptions compare;
         UpdateOptions update;
+        ExportCommandOptions exported;
         RenderOptions render;
         RunOptions run;
         MeasureOptions measure;
@@ -315,7 +341,13 @@ int runCommandLine(int argc, char** argv, const Renderer& renderer) {
         addUpdate(app, update);
         addMeasure(app, measure);
         addRun(app, run);
-        addRender(app, render, [&] { renderer ? renderCommand(render, renderer) : becomeRenderer(argv); });
+        addExport(app, exported, [&] {
+            if (exported.destination == "report" && !artist.drawFigures && hasRenderer())
+                becomeRenderer(argv);
+            exportCommand(exported, artist);
+        });
+        addRender(app, render,
+                  [&] { artist.savePicture ? renderCommand(render, artist) : becomeRenderer(argv); });
         addDevices(app, devices);
 
         const std::vector<std::string> words(argv + 1, argv + argc);

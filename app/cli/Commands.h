@@ -2,6 +2,7 @@
 
 #include "app/cli/EstimateReport.h"
 #include "app/cli/Models.h"
+#include "core/export/Export.h"
 #include "core/remote/Protocol.h"
 
 namespace seamline {
@@ -40,6 +41,8 @@ struct PlanOptions {
     std::string optimizer;
     std::string loss;
     std::string balance;
+    std::string target;
+    std::string layout;
     std::optional<int> stages;
     std::optional<int> microbatches;
     std::optional<int64_t> globalBatch;
@@ -108,9 +111,23 @@ struct RenderOptions {
     bool isTrusted = false;
     MeasurementOptions measurements;
 };
-/// Draws and writes a picture. That takes Qt, so only the program that has the window has one.
-using Renderer = std::function<void(const Evaluation&, const RenderOptions&)>;
-void renderCommand(const RenderOptions& options, const Renderer& renderer);
+/// What takes Qt, so that only the program with the window has it.
+struct Artist {
+    std::function<void(const Evaluation&, const RenderOptions&)> savePicture;
+    std::function<std::vector<Figure>(const Evaluation&)> drawFigures;
+};
+void renderCommand(const RenderOptions& options, const Artist& artist);
+
+struct ExportCommandOptions {
+    PlanFileOptions plan;
+    std::string destination;
+    std::string output;
+    std::string planFile;
+    bool replaces = false;
+    bool dropsWeights = false;
+    bool json = false;
+};
+void exportCommand(const ExportCommandOptions& options, const Artist& artist);
 
 struct MeasureOptions {
     PlanFileOptions plan;
@@ -139,5 +156,6 @@ void devicesCommand(const DevicesOptions& options);
 [[noreturn]] void becomeWindow(const std::string& reference);
 /// Replaces this process with the program that can draw, which gets the same arguments.
 [[noreturn]] void becomeRenderer(char** argv);
+bool hasRenderer();
 
 } // namespace seamline

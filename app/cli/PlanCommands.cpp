@@ -3,11 +3,14 @@
 #include "app/cli/Output.h"
 #include "core/base/Text.h"
 #include "core/base/Units.h"
+#include "core/export/ReadBack.h"
 #include "core/plan/PlanFile.h"
 #include "core/program/Schedules.h"
 #include "core/remote/Worker.h"
+#include "core/study/Expressible.h"
 #include "core/study/Limits.h"
 #include "core/study/NodeTable.h"
+#include "core/target/Abilities.h"
 
 namespace seamline {
 namespace {
@@ -23,7 +26,8 @@ void applyBatch(const PlanOptions& options, Plan& plan) {
         throw badInput("--microbatches: must be at least 1.");
     if (options.globalBatch.value_or(1) < 1)
         throw badInput("--global-batch: must be at least 1.");
-    plan.globalBatch = options.globalBatch;
+    if (options.globalBatch || options.microbatches)
+        plan.globalBatch = options.globalBatch;
     if (!options.globalBatch)
         plan.microbatches = options.microbatches.value_or(plan.microbatches);
     else if (options.microbatches)
@@ -74,11 +78,43 @@ void applyHardware(const PlanOptions& options, const Catalogue& catalogue, Devic
     }
 }
 
+void applySettings(const PlanOptions& options, Study& study, Plan& plan) {
+    applyDimFlags(study, options.dims, plan);
+    applySchedule(options, plan);
+    applyChoice("--precision", options.precision, plan.precision);
+    applyChoice("--optimizer", options.optimizer, plan.optimizer);
+    applyChoice("--loss", options.loss, plan.loss);
+    applyBatch(options, plan);
+    plan.learningRate = options.learningRate.value_or(plan.learningRate);
+    plan.clipNorm = options.clipNorm ? options.clipNorm : plan.clipNorm;
+}
+
+/// Where a flag and the layout disagree, the flag wins, except about the number of devices.
+void applyLayout(const PlanOptions& options, Study& study, Plan& plan) {
+    const size_t devices = plan.devices.size();
+    if (options.devices.empty())
+        plan.devices.resize(1);
+    plan = withContext("--from", [&] { return withLayout(study, plan, layoutFrom(options.layout)); });
+    if (!options.devices.empty() && plan.devices.size() != devices)
+        printNotice(fmt::format("The layout has {}, so the plan is for {}.",
+                                counted(count(plan.devices), "device"), formatDevices(plan.devices)));
+    if (options.isInference)
+        plan = withInference(plan, true);
+    applySettings(options, study, plan);
+}
+
+Plan keptToFlag(Study& study, const Plan& plan) {
+    const Nearest nearest = withContext("--for", [&] { return keptToTarget(study, plan); });
+    for (const std::string& change : nearest.changes)
+        printNotice(change);
+    return nearest.plan;
+}
+
 /// What the flags have decided, and a search must therefore keep.
 PlanPins pinsOf(const PlanOptions& options, const Plan& plan) {
     return {
         plan.cuts,
-        plan.checkpoints,
+        options.checkpoints.empty() ? std::vector<std::string>() : plan.checkpoints,
         plan.offloads,
         !options.schedule.empty(),
         std::ranges::any_of(
@@ -101,24 +137,27 @@ void planCommand(const PlanOptions& options) {
     Study study(options.model.reference, options.model.traceOptions(), options.measurements.machine(),
                 options.model.context());
     Plan plan = study.defaultPlan();
-    applyDimFlags(study, options.dims, plan);
-    plan = withInference(plan, options.isInference);
-    applySchedule(options, plan);
-    applyChoice("--precision", options.precision, plan.precision);
-    applyChoice("--optimizer", options.optimizer, plan.optimizer);
-    applyChoice("--loss", options.loss, plan.loss);
-    applyBatch(options, plan);
-    plan.learningRate = options.learningRate.value_or(plan.learningRate);
-    plan.clipNorm = options.clipNorm;
+    if (!options.target.empty())
+        applyChoice("--for", options.target, plan.target.emplace());
+    if (plan.target == Target::Accelerate)
+        plan.microbatches = 1;
+    plan = withInference(plan, options.isInference || (plan.target && !abilitiesOf(*plan.target).trains));
+    applySettings(options, study, plan);
     plan.devices = chosenDevices(options, plan, study.machine());
+    if (!options.layout.empty())
+        applyLayout(options, study, plan);
     applyHardware(options, study.machine().catalogue, plan.devices);
 
     const Places& places = withContext(options.loss.empty() ? options.model.reference : "--loss", [&] {
                                return study.subjectFor(plan);
                            })->places;
-    plan.cuts = options.splits;
+    if (isConstrained(plan))
+        withContext("--for", [&] { study.subjectFor(plan)->divisionFor(*plan.target); });
+    if (options.layout.empty())
+        plan.cuts = options.splits;
     withContext("--split", [&] { resolveMarkers(plan, places); });
-    plan.checkpoints = options.checkpoints;
+    if (!options.checkpoints.empty())
+        plan.checkpoints = options.checkpoints;
     withContext("--checkpoint", [&] { resolveMarkers(plan, places); });
     plan.offloads = options.offloads;
     storeMarkers(withContext("--offload", [&] { return resolveMarkers(plan, places); }), places, plan);
@@ -127,9 +166,9 @@ void planCommand(const PlanOptions& options) {
         throw badInput("--host-memory: limits what --auto and --fit offload. Add one of them.");
     if (searches || options.usesSquareRoot)
         plan.pins = pinsOf(options, plan);
-    else if (!options.dropsOwnCheckpoints && !plan.isInference)
+    else if (!options.dropsOwnCheckpoints && !plan.isInference && options.layout.empty())
         plan = study.withOwnCheckpoints(plan);
-    if (options.splits.empty() && (!options.isAuto || !options.balance.empty())) {
+    if (options.splits.empty() && options.layout.empty() && (!options.isAuto || !options.balance.empty())) {
         const size_t balance = withContext("--balance", [&] {
             return choose(options.balance.empty() ? "flops" : options.balance, balanceNames(), "quantities");
         });
@@ -140,10 +179,14 @@ void planCommand(const PlanOptions& options) {
         });
     }
 
+    // A layout is where a search starts, and no decision.
     if (options.isAuto)
-        plan.pins.cuts = plan.cuts;
+        plan.pins.cuts = options.layout.empty() ? plan.cuts : std::vector<std::string>();
     if (options.usesSquareRoot)
         plan = study.withSquareRootCheckpoints(plan);
+    // Auto plan has yet to make the stages that the target would judge.
+    if (!options.isAuto || !plan.pins.cuts.empty())
+        plan = keptToFlag(study, plan);
     if (searches)
         plan = searched(options, study, plan);
 

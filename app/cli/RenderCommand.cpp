@@ -21,10 +21,11 @@ OpenPlan openEither(const RenderOptions& options) {
 
 } // namespace
 
-void renderCommand(const RenderOptions& options, const Renderer& renderer) {
+void renderCommand(const RenderOptions& options, const Artist& artist) {
     requireWritablePath(options.output);
     OpenPlan open = openEither(options);
-    renderer(withContext(options.model.reference, [&] { return open.study.evaluate(open.plan); }), options);
+    artist.savePicture(withContext(options.model.reference, [&] { return open.study.evaluate(open.plan); }),
+                       options);
 }
 
 } // namespace seamline

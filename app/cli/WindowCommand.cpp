@@ -13,9 +13,13 @@ namespace seamline {
 
 namespace {
 
+Path desktopProgram() {
+    return executableFolder() / "seamline-desktop";
+}
+
 [[noreturn]] void becomeDesktop(char** argv, std::string_view wanted) {
-    std::string program = executableFolder() / "seamline-desktop";
-    if (!std::filesystem::exists(program))
+    std::string program = desktopProgram();
+    if (!hasRenderer())
         throw badInput("this build has no {}. See `seamline --help` for its other commands.", wanted);
     argv[0] = program.data();
     ::execv(argv[0], argv);
@@ -54,6 +58,10 @@ void becomeWindow(const std::string& reference) {
     std::string argument = reference;
     std::array<char*, 3> argv = {nullptr, reference.empty() ? nullptr : argument.data(), nullptr};
     becomeDesktop(argv.data(), "window");
+}
+
+bool hasRenderer() {
+    return std::filesystem::exists(desktopProgram());
 }
 
 void becomeRenderer(char** argv) {

@@ -20,6 +20,17 @@ void keepDecimalPoints() {
     std::setlocale(LC_NUMERIC, "C");
 }
 
+void withoutDisplay(bool isDark, const std::function<void()>& draw) {
+    qputenv("QT_QPA_PLATFORM", "offscreen");
+    int argc = 1;
+    std::string name = "seamline";
+    std::array<char*, 2> argv = {name.data(), nullptr};
+    const QGuiApplication application(argc, argv.data());
+    keepDecimalPoints();
+    Theme::use(isDark ? Theme::Mode::Dark : Theme::Mode::Light);
+    draw();
+}
+
 std::vector<bool> openCallsFor(const Subject& subject, const std::vector<std::string>& places) {
     const Graph& graph = subject.graph();
     std::vector<bool> open = outlineOpenCalls(graph);
@@ -46,21 +57,20 @@ void render(const Evaluation& evaluation, const RenderOptions& options) {
         .scale = options.scale};
     const bool isDark = chosen("--theme", options.theme, {"light", "dark"}) == 1;
 
-    qputenv("QT_QPA_PLATFORM", "offscreen");
-    int argc = 1;
-    std::string name = "seamline";
-    std::array<char*, 2> argv = {name.data(), nullptr};
-    const QGuiApplication application(argc, argv.data());
-    keepDecimalPoints();
-    Theme::use(isDark ? Theme::Mode::Dark : Theme::Mode::Light);
-    savePicture(picture, evaluation, options.output);
+    withoutDisplay(isDark, [&] { savePicture(picture, evaluation, options.output); });
+}
+
+std::vector<Figure> drawFigures(const Evaluation& evaluation) {
+    std::vector<Figure> figures;
+    withoutDisplay(false, [&] { figures = figuresOf(evaluation); });
+    return figures;
 }
 
 } // namespace
 
 int main(int argc, char** argv) {
-    if (argc > 2 && std::string_view(argv[1]) == "render")
-        return runCommandLine(argc, argv, render);
+    if (argc > 2 && (std::string_view(argv[1]) == "render" || std::string_view(argv[1]) == "export"))
+        return runCommandLine(argc, argv, {render, drawFigures});
 
     // A large graph is millions of small blocks. By default the heap grows a little at a time, and stops to
     // merge the free ones.

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
-#include <functional>
 #include <random>
 
 namespace seamline {
@@ -65,44 +64,42 @@ std::string readFile(const Path& path, size_t mostBytes) {
     return content;
 }
 
-namespace {
-
-void replaceFile(const Path& path, const std::function<bool(int)>& write) {
+void streamFileAtomically(const Path& path, const std::function<void(const ByteSink&)>& produce) {
     requireWritablePath(path);
     const Path target = resolvedPath(path);
     const Path partial = target.parent_path() / fmt::format(".seamline-{:08x}", std::random_device()());
+    const auto require = [&](bool holds) {
+        if (!holds)
+            throw failure("{}: could not be written ({}). Any earlier version is unchanged.", path.string(),
+                          lastSystemError());
+    };
     const int descriptor = ::open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    struct stat previous{};
-    if (descriptor >= 0 && ::stat(target.c_str(), &previous) == 0)
-        ::fchmod(descriptor, previous.st_mode & 07777);
-    const bool ok = descriptor >= 0 && write(descriptor) && ::fsync(descriptor) == 0 &&
-                    ::rename(partial.c_str(), target.c_str()) == 0;
-    const std::string reason = lastSystemError();
-    if (descriptor >= 0)
+    require(descriptor >= 0);
+    try {
+        if (struct stat previous{}; ::stat(target.c_str(), &previous) == 0)
+            ::fchmod(descriptor, previous.st_mode & 07777);
+        produce([&](std::string_view part) { require(writeAll(descriptor, part)); });
+        require(::fsync(descriptor) == 0 && ::rename(partial.c_str(), target.c_str()) == 0);
+    } catch (...) {
         ::close(descriptor);
-    if (!ok) {
         ::unlink(partial.c_str());
-        throw failure("{}: could not be written ({}). Any earlier version is unchanged.", path.string(),
-                      reason);
+        throw;
     }
+    ::close(descriptor);
 }
 
-} // namespace
-
 void writeFileAtomically(const Path& path, const std::vector<std::string_view>& parts) {
-    replaceFile(path, [&](int descriptor) {
-        return std::ranges::all_of(parts, [&](std::string_view part) { return writeAll(descriptor, part); });
-    });
+    streamFileAtomically(path, [&](const ByteSink& sink) { std::ranges::for_each(parts, sink); });
 }
 
 void copyFileAtomically(const Path& source, const Path& path) {
     std::ifstream file(source, std::ios::binary);
     std::string buffer(size_t{4} << 20, '\0');
-    replaceFile(path, [&](int descriptor) {
+    streamFileAtomically(path, [&](const ByteSink& sink) {
         while (file.read(buffer.data(), std::ssize(buffer)).gcount() > 0)
-            if (!writeAll(descriptor, std::string_view(buffer).substr(0, file.gcount())))
-                return false;
-        return file.eof();
+            sink(std::string_view(buffer).substr(0, file.gcount()));
+        if (!file.eof())
+            throw failure("{}: could not be read ({}).", source.string(), lastSystemError());
     });
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,11 @@ std::string readFile(const Path& path, size_t mostBytes);
 
 /// Replaces `path` with the concatenated `parts`. If anything fails, the previous file stays whole.
 void writeFileAtomically(const Path& path, const std::vector<std::string_view>& parts);
+
+/// Takes the next part of a file.
+using ByteSink = std::function<void(std::string_view)>;
+/// Like writeFileAtomically(), with what `produce` gives its sink. It may throw.
+void streamFileAtomically(const Path& path, const std::function<void(const ByteSink&)>& produce);
 
 /// Like writeFileAtomically(), with the contents of `source`.
 void copyFileAtomically(const Path& source, const Path& path);

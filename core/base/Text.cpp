@@ -65,6 +65,23 @@ std::optional<int64_t> parseInteger(std::string_view text) {
     return value;
 }
 
+std::string oneLine(std::string_view text) {
+    std::string line;
+    for (const char letter : text) {
+        if (const auto code = static_cast<unsigned char>(letter); code < 0x20 || code == 0x7f)
+            line += fmt::format("\\x{:02x}", code);
+        else
+            line += letter;
+    }
+    return line;
+}
+
+std::string replaced(std::string text, std::string_view from, std::string_view to) {
+    for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
+        text.replace(at, from.size(), to);
+    return text;
+}
+
 std::string counted(int64_t number, std::string_view noun) {
     const std::string_view plural = noun.ends_with("ch") ? "es" : "s";
     return fmt::format("{} {}{}", number, noun, number == 1 ? "" : plural);

@@ -16,6 +16,11 @@ std::string lowercase(std::string_view text);
 std::string_view afterLast(std::string_view text, char separator);
 std::optional<int64_t> parseInteger(std::string_view text);
 
+/// With each control character as its escape, so that the text cannot end a line or a comment.
+std::string oneLine(std::string_view text);
+/// With `from` replaced wherever it occurs.
+std::string replaced(std::string text, std::string_view from, std::string_view to);
+
 /// "1 stage", "2 stages".
 std::string counted(int64_t number, std::string_view noun);
 

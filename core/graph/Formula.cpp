@@ -69,6 +69,20 @@ std::optional<double> applyFunction(std::string_view name, const std::vector<dou
 
 } // namespace
 
+Formula Formula::constant(int64_t number) {
+    Formula formula;
+    formula.m_number = static_cast<double>(number);
+    return formula;
+}
+
+Formula Formula::product(std::vector<Formula> factors) {
+    Formula formula;
+    formula.m_kind = Kind::Call;
+    formula.m_name = "Mul";
+    formula.m_operands = std::move(factors);
+    return formula;
+}
+
 std::optional<double> Formula::evaluate(const SymbolValues& symbols) const {
     if (m_kind == Kind::Number)
         return m_number;

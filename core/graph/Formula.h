@@ -16,6 +16,8 @@ class Formula {
 public:
     /// Reads `Mul(Integer(64), Symbol('s27', positive=True))` or `64*s27`.
     static Formula parse(std::string_view text);
+    static Formula constant(int64_t number);
+    static Formula product(std::vector<Formula> factors);
 
     /// Empty if a symbol has no value (it depends on the data) or a function is not one that we know.
     std::optional<double> evaluate(const SymbolValues& symbols) const;
@@ -24,6 +26,9 @@ public:
     std::string_view asSymbol() const { return m_kind == Kind::Symbol ? m_name : std::string_view(); }
     /// The first symbol in the formula that `known` lacks, else empty.
     std::string_view firstSymbolNotIn(const SymbolValues& known) const;
+
+    /// As a Python expression, in which each symbol is the text that `symbols` gives. It must evaluate.
+    std::string toPython(const std::map<std::string, std::string, std::less<>>& symbols) const;
 
 private:
     enum class Kind { Number, Symbol, Call };

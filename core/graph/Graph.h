@@ -113,7 +113,8 @@ struct Value {
     TensorType type;
     Role role = Role::Activation;
     NodeId producer = none;
-    /// One per size and then one per stride, `none` where static. Empty if all are.
+    /// One per size and then one per stride, `none` where static. Empty if all are. A rewrite, which comes
+    /// after the sizes are bound, gives only those of the sizes.
     std::vector<FormulaId> formulas;
 
     // State only. Tied weights are one value with several names.
@@ -131,6 +132,13 @@ struct Value {
     /// What takes the place of a value that is no longer wanted, so that ids stay as they are.
     static Value vacant() {
         return {.type = TensorType::contiguous(DType::Bool, {0}), .role = Role::Constant};
+    }
+
+    /// One per size.
+    std::vector<FormulaId> sizeFormulas() const {
+        std::vector<FormulaId> sizes = formulas;
+        sizes.resize(type.sizes.size(), none);
+        return sizes;
     }
 
     bool needsGradientAt(NodeId position) const { return gradientFrom <= position; }

@@ -23,6 +23,9 @@ const Vocabulary& vocabulary() {
             return {"precisions", {"fp32", "bf16", "bf16-mixed", "fp16-mixed", "bf16-autocast"}};
         else if constexpr (std::is_same_v<Enum, Optimizer>)
             return {"optimizers", {"sgd", "adamw"}};
+        else if constexpr (std::is_same_v<Enum, Target>)
+            return {"targets",
+                    {"pytorch", "colossalai", "megatron", "deepspeed", "torchtitan", "accelerate", "vllm"}};
         else
             return {"losses", {"output", "cross-entropy", "causal-lm", "mse"}};
     }();
@@ -45,6 +48,8 @@ template const std::vector<std::string>& namesOf<Schedule>();
 template const std::vector<std::string>& namesOf<Precision>();
 template const std::vector<std::string>& namesOf<Optimizer>();
 template const std::vector<std::string>& namesOf<Loss>();
+template const std::vector<std::string>& namesOf<Target>();
+template Target parseChoice(std::string_view);
 template Schedule parseChoice(std::string_view);
 template Precision parseChoice(std::string_view);
 template Optimizer parseChoice(std::string_view);

@@ -20,6 +20,8 @@ enum class Schedule : uint8_t {
 enum class Precision : uint8_t { Fp32, Bf16, Bf16Mixed, Fp16Mixed, Bf16Autocast };
 enum class Optimizer : uint8_t { Sgd, AdamW };
 enum class Loss : uint8_t { Output, CrossEntropy, CausalLm, Mse };
+/// A framework that a plan can be exported to.
+enum class Target : uint8_t { PyTorch, ColossalAi, Megatron, DeepSpeed, TorchTitan, Accelerate, Vllm };
 
 /// The words for an enumeration in flags and plan files, in its order.
 template <typename Enum>
@@ -75,6 +77,8 @@ struct Plan {
     /// Forward passes only, in evaluation mode. The optimizer and the loss then play no part.
     bool isInference = false;
     PlanPins pins;
+    /// Edits and searches keep to what this framework can express.
+    std::optional<Target> target;
 
     bool scalesLoss() const { return precision == Precision::Fp16Mixed && !isInference; }
     bool operator==(const Plan&) const = default;

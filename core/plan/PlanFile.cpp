@@ -111,6 +111,8 @@ std::string planToText(const Plan& plan, const Path& folder) {
         json["inference"] = true;
     if (plan.pins != PlanPins())
         json["pinned"] = toJson(plan.pins);
+    if (plan.target)
+        json["for"] = choiceName(*plan.target);
     if (plan.globalBatch)
         json["global_batch"] = *plan.globalBatch;
     else
@@ -128,10 +130,10 @@ Plan planFromText(std::string_view text, const Path& folder) {
         throw badInput("this JSON file is not a Seamline plan. Make one with `seamline plan`.");
     format.refuseNewer(json);
     const ObjectReader reader(json, "the plan",
-                              {"format", "version", "model", "dims", "cuts", "checkpoints", "devices",
-                               "schedule", "microbatches", "global_batch", "precision", "optimizer",
-                               "learning_rate", "loss", "inference", "offloads", "passes", "clip_norm",
-                               "pinned"});
+                              {"format",      "version",   "model",         "dims",         "cuts",
+                               "checkpoints", "devices",   "schedule",      "microbatches", "global_batch",
+                               "precision",   "optimizer", "learning_rate", "loss",         "inference",
+                               "offloads",    "passes",    "clip_norm",     "pinned",       "for"});
     reader.positive("version");
 
     Plan plan;
@@ -175,6 +177,8 @@ Plan planFromText(std::string_view text, const Path& folder) {
         plan.clipNorm = reader.get<double>("clip_norm", "a number");
     plan.loss = parseChoice<Loss>(reader.text("loss"));
     plan.isInference = reader.has("inference") && reader.get<bool>("inference", "true or false");
+    if (reader.has("for"))
+        plan.target = parseChoice<Target>(reader.text("for"));
     return plan;
 }
 

@@ -19,23 +19,33 @@ public:
         graph.calls.front().children.push_back(m_call);
     }
 
-    ValueId addTarget(DType dtype, const Sizes& sizes) {
+    /// It has the output's dimensions, without that of the classes if there is one.
+    ValueId addTarget(DType dtype, ValueId output, int classes = none) {
+        Sizes sizes = m_graph.type(output).sizes;
+        std::vector<FormulaId> formulas = m_graph.values[output].sizeFormulas();
+        if (classes != none) {
+            sizes.erase(sizes.begin() + classes);
+            formulas.erase(formulas.begin() + classes);
+        }
         const bool isTaken = std::ranges::any_of(
             m_graph.inputs, [&](ValueId id) { return m_graph.values[id].name == "target"; });
         m_graph.inputs.push_back(count(m_graph.values));
         m_graph.values.push_back({.name = isTaken ? "loss_target" : "target",
                                   .type = TensorType::contiguous(dtype, sizes),
-                                  .role = Role::Input});
+                                  .role = Role::Input,
+                                  .formulas = formulas});
         return m_graph.inputs.back();
     }
 
     ValueId add(const std::string& name, std::string op, ValueId self, std::vector<Argument> arguments,
-                TensorType result) {
+                TensorType result, std::vector<FormulaId> formulas = {}) {
         const std::string unique = unusedName(name, m_graph.nodes, &Node::name);
         arguments.insert(arguments.begin(), {"self", Argument::Tensor{self}});
         const ValueId output = count(m_graph.values);
-        m_graph.values.push_back(
-            {.name = unique, .type = std::move(result), .producer = count(m_graph.nodes)});
+        m_graph.values.push_back({.name = unique,
+                                  .type = std::move(result),
+                                  .producer = count(m_graph.nodes),
+                                  .formulas = std::move(formulas)});
         m_graph.nodes.push_back({.name = unique,
                                  .op = std::move(op),
                                  .arguments = std::move(arguments),
@@ -45,9 +55,25 @@ public:
         return output;
     }
 
-    ValueId reshape(const std::string& name, ValueId value, const Sizes& sizes) {
-        return add(name, "aten.reshape.default", value, {{"shape", sizes}},
-                   TensorType::contiguous(m_graph.type(value).dtype, sizes));
+    ValueId scalar(ValueId value) {
+        return add("loss", "aten.reshape.default", value, {{"shape", Sizes()}},
+                   {.dtype = m_graph.type(value).dtype});
+    }
+
+    /// Merges the first two dimensions.
+    ValueId flattened(const std::string& name, ValueId value) {
+        Sizes sizes = m_graph.type(value).sizes;
+        std::vector<FormulaId> formulas = m_graph.values[value].sizeFormulas();
+        const auto factor = [&](int dim) {
+            return formulas[dim] == none ? Formula::constant(sizes[dim]) : m_graph.formulas[formulas[dim]];
+        };
+        m_graph.formulas.push_back(Formula::product({factor(0), factor(1)}));
+        formulas[1] = count(m_graph.formulas) - 1;
+        sizes[1] = checkedProduct(sizes[0], sizes[1]);
+        formulas.erase(formulas.begin());
+        sizes.erase(sizes.begin());
+        return add(name, "aten.reshape.default", value, {{"shape", sizes, formulas}},
+                   TensorType::contiguous(m_graph.type(value).dtype, sizes), formulas);
     }
 
     /// A 16-bit loss would round away most of what a step gains.
@@ -56,14 +82,15 @@ public:
         if (bytesOf(type.dtype) >= 4)
             return value;
         return add("loss_float", "aten.to.dtype", value, {{"dtype", DType::Float32}},
-                   TensorType::contiguous(DType::Float32, type.sizes));
+                   TensorType::contiguous(DType::Float32, type.sizes), m_graph.values[value].sizeFormulas());
     }
 
     /// Position i is scored against label i + 1. Shifting the labels spares a copy of the logits.
     ValueId shifted(ValueId labels) {
         const TensorType type = m_graph.type(labels);
         return add("loss_shift", "aten.constant_pad_nd.default", labels,
-                   {{"pad", Sizes{-1, 1}}, {"value", ignoredLabel}}, type);
+                   {{"pad", Sizes{-1, 1}}, {"value", ignoredLabel}}, type,
+                   m_graph.values[labels].sizeFormulas());
     }
 
     ValueId reduce(const std::string& op, ValueId prediction, ValueId target, int64_t reduction) {
@@ -113,26 +140,23 @@ TrainingGraph appendLoss(Graph graph, Loss loss) {
     requireSuitable(graph, loss);
     LossBuilder builder(graph);
     ValueId output = graph.outputs.front();
-    const Sizes sizes = graph.type(output).sizes;
     ValueId target = none;
 
     if (loss == Loss::Output) {
-        output = builder.reshape("loss", output, {});
+        output = builder.scalar(output);
     } else if (loss == Loss::Mse) {
         output = builder.widened(output);
-        target = builder.addTarget(graph.type(output).dtype, sizes);
+        target = builder.addTarget(graph.type(output).dtype, output);
         output = builder.reduce("aten.mse_loss.default", output, target, meanReduction);
     } else {
         // Classes come last in [batch, seq, classes], and second in every other shape, as for images.
-        const bool isSequence = sizes.size() == 3;
-        Sizes labelSizes = sizes;
-        labelSizes.erase(labelSizes.begin() + (isSequence ? 2 : 1));
-        target = builder.addTarget(DType::Int64, labelSizes);
+        const bool isSequence = graph.type(output).rank() == 3;
+        target = builder.addTarget(DType::Int64, output, isSequence ? 2 : 1);
         ValueId labels = loss == Loss::CausalLm ? builder.shifted(target) : target;
         output = builder.widened(output);
         if (isSequence) {
-            labels = builder.reshape("loss_labels", labels, {product(labelSizes)});
-            output = builder.reshape("loss_logits", output, {product(labelSizes), sizes.back()});
+            labels = builder.flattened("loss_labels", labels);
+            output = builder.flattened("loss_logits", output);
         }
         output = builder.reduce("aten.cross_entropy_loss.default", output, labels, sumReduction);
     }

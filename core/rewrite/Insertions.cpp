@@ -21,7 +21,10 @@ ValueId Insertions::add(NodeId reader, std::string_view suffix, std::string op, 
     TensorType type = m_graph.type(source).isKnown() ? m_graph.type(source).dense() : m_graph.type(source);
     type.dtype = dtype;
     const ValueId result = count(m_graph.values);
-    m_graph.values.push_back({.name = name, .type = std::move(type), .storage = count(m_graph.storages)});
+    m_graph.values.push_back({.name = name,
+                              .type = std::move(type),
+                              .formulas = m_graph.values[source].sizeFormulas(),
+                              .storage = count(m_graph.storages)});
     m_graph.storages.push_back({.root = result});
 
     const Node& owner = m_graph.nodes[reader];

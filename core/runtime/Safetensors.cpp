@@ -1,6 +1,7 @@
 #include "core/runtime/Safetensors.h"
 
 #include "core/base/Arithmetic.h"
+#include "core/import/SafetensorsTypes.h"
 
 #include <ATen/ops/empty.h>
 #include <nlohmann/json.hpp>
@@ -18,26 +19,14 @@ using Json = nlohmann::json;
 static_assert(std::endian::native == std::endian::little);
 constexpr int64_t largestHeaderBytes = 100 << 20;
 
-const std::map<std::string, DType>& dtypes() {
-    using enum DType;
-    static const std::map<std::string, DType> names = {
-        {"BOOL", Bool},    {"U8", UInt8},           {"I8", Int8},
-        {"I16", Int16},    {"I32", Int32},          {"I64", Int64},
-        {"U16", UInt16},   {"U32", UInt32},         {"U64", UInt64},
-        {"F16", Float16},  {"BF16", BFloat16},      {"F32", Float32},
-        {"F64", Float64},  {"F8_E4M3", Float8E4M3}, {"F8_E5M2", Float8E5M2},
-        {"C64", Complex64}};
-    return names;
-}
-
 Error notSafetensors() {
     return badInput(
         "this is not a safetensors file, or it is truncated. Write it with safetensors.torch.save_file.");
 }
 
 at::Tensor readTensor(std::ifstream& stream, const Json& entry, int64_t dataStart, int64_t dataBytes) {
-    const auto dtype = dtypes().find(entry.at("dtype"));
-    if (dtype == dtypes().end())
+    const auto dtype = safetensorsTypes().find(entry.at("dtype"));
+    if (dtype == safetensorsTypes().end())
         throw badInput("it has a tensor of the unknown type {}.", entry.at("dtype").dump());
     const TensorType type = TensorType::contiguous(dtype->second, entry.at("shape").get<Sizes>());
     const int64_t begin = entry.at("data_offsets").at(0);
@@ -82,9 +71,10 @@ void writeSafetensors(const Path& file, const NamedTensors& tensors) {
     Tensors dense;
     size_t offset = 0;
     for (const auto& [name, tensor] : tensors) {
-        const auto dtype = std::ranges::find_if(
-            dtypes(), [&](const auto& entry) { return toScalarType(entry.second) == tensor.scalar_type(); });
-        if (dtype == dtypes().end())
+        const auto dtype = std::ranges::find_if(safetensorsTypes(), [&](const auto& entry) {
+            return toScalarType(entry.second) == tensor.scalar_type();
+        });
+        if (dtype == safetensorsTypes().end())
             throw failure("{}: safetensors cannot hold the type of '{}'.", file.string(), name);
         dense.push_back(tensor.detach().cpu().contiguous());
         header[name] = {{"dtype", dtype->first},

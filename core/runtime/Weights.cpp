@@ -42,28 +42,14 @@ void initialise(const at::Tensor& tensor, const Value& value, uint64_t seed) {
 
 } // namespace
 
-WeightReader::WeightReader(const Model& model, uint64_t seed)
-    : m_file(model.file), m_archive(model.file), m_seed(seed) {}
-
-const ZipArchive& WeightReader::holderOf(const Payload& payload) {
-    return payload.innerArchive.empty()
-               ? m_archive
-               : m_innerArchives.try_emplace(payload.innerArchive, m_archive, payload.innerArchive)
-                     .first->second;
-}
-
 at::Tensor WeightReader::read(const Value& value, c10::Device device) {
     const TensorType& type = value.type;
     at::Tensor tensor = at::empty_strided(
         type.sizes, type.strides,
         at::TensorOptions(toScalarType(type.dtype)).device(value.payload ? c10::kCPU : device));
     if (value.payload)
-        withContext(m_file.string(), [&] {
-            holderOf(*value.payload)
-                .readInto(value.payload->entry, value.payload->offsetElements * bytesOf(type.dtype),
-                          static_cast<char*>(tensor.data_ptr()),
-                          static_cast<int64_t>(tensor.storage().nbytes()));
-        });
+        m_payloads.read(value, static_cast<char*>(tensor.data_ptr()),
+                        static_cast<int64_t>(tensor.storage().nbytes()));
     else
         initialise(tensor, value, m_seed);
     return tensor.device() == device && tensor.is_non_overlapping_and_dense() ? tensor

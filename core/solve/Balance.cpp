@@ -47,6 +47,14 @@ std::vector<NodeRange> rangesBetween(const std::vector<NodeId>& cuts, NodeId end
     return ranges;
 }
 
+std::vector<int64_t> weightsBetween(const std::vector<NodeId>& cuts, const Graph& graph,
+                                    const CostTable& costs, const GoodPlaces& places, Balance balance) {
+    std::vector<int64_t> weights;
+    for (const NodeRange nodes : rangesBetween(cuts, count(graph.nodes)))
+        weights.push_back(weightOf(costs, places, nodes, balance));
+    return weights;
+}
+
 } // namespace
 
 const std::vector<std::string>& balanceNames() {
@@ -80,27 +88,31 @@ std::vector<int> partition(const std::vector<int64_t>& weights, int parts) {
     return starts;
 }
 
+std::vector<NodeId> balancedCutsAmong(const std::vector<NodeId>& stops, const Graph& graph,
+                                      const CostTable& costs, const GoodPlaces& places, int stages,
+                                      Balance balance) {
+    std::vector<NodeId> cuts;
+    for (const int start : partition(weightsBetween(stops, graph, costs, places, balance), stages))
+        cuts.push_back(stops[start - 1]);
+    return cuts;
+}
+
 std::vector<NodeId> balancedCuts(const Graph& graph, const CostTable& costs, const GoodPlaces& places,
                                  int stages, Balance balance) {
     if (stages > count(graph.nodes))
         throw badInput(
             "the plan needs {} stages, and the model has only {} nodes. Use fewer devices or stages.", stages,
             graph.nodes.size());
-    const auto weightsBetween = [&](const std::vector<NodeId>& cuts) {
-        std::vector<int64_t> weights;
-        for (const NodeRange nodes : rangesBetween(cuts, count(graph.nodes)))
-            weights.push_back(weightOf(costs, places, nodes, balance));
-        return weights;
+    const auto heaviest = [&](const std::vector<NodeId>& cuts) {
+        return std::ranges::max(weightsBetween(cuts, graph, costs, places, balance));
     };
     std::optional<std::vector<NodeId>> best;
     for (const Grain grain : {Grain::Block, Grain::Narrow, Grain::Part, Grain::Node}) {
         const std::vector<NodeId> stops = places.cuts(grain);
         if (count(stops) + 1 < stages || (best && places.followsModules()))
             continue;
-        std::vector<NodeId> cuts;
-        for (const int start : partition(weightsBetween(stops), stages))
-            cuts.push_back(stops[start - 1]);
-        if (!best || std::ranges::max(weightsBetween(cuts)) < std::ranges::max(weightsBetween(*best)))
+        std::vector<NodeId> cuts = balancedCutsAmong(stops, graph, costs, places, stages, balance);
+        if (!best || heaviest(cuts) < heaviest(*best))
             best = std::move(cuts);
     }
     if (!best)

@@ -18,6 +18,11 @@ std::vector<int> partition(const std::vector<int64_t>& weights, int parts);
 std::vector<NodeId> balancedCuts(const Graph& graph, const CostTable& costs, const GoodPlaces& places,
                                  int stages, Balance balance);
 
+/// The same among these positions, of which there must be enough.
+std::vector<NodeId> balancedCutsAmong(const std::vector<NodeId>& stops, const Graph& graph,
+                                      const CostTable& costs, const GoodPlaces& places, int stages,
+                                      Balance balance);
+
 /// Chen et al.'s rule (arXiv 1604.06174): a stage of n blocks gets √n checkpoints of √n blocks. They replace
 /// the checkpoints that are not pinned, and give way to those that are.
 Markers withSquareRootCheckpoints(Markers markers, const GoodPlaces& places);

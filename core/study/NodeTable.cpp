@@ -18,8 +18,7 @@ std::string csvField(const NodeCell& cell) {
     const auto* text = std::get_if<std::string>(&cell);
     if (!text || text->empty())
         return {};
-    // A spreadsheet would take these for the start of a formula.
-    std::string field = std::string_view("=+-@").find(text->front()) == std::string_view::npos ? "" : "'";
+    std::string field = std::string_view("=+-@\t\r").find(text->front()) == std::string_view::npos ? "" : "'";
     for (const char letter : *text)
         field.append(letter == '"' ? 2 : 1, letter);
     return field.find_first_of(",\"\r\n") == std::string::npos ? field : '"' + field + '"';
@@ -75,17 +74,32 @@ std::vector<NodeId> sortedNodes(const Evaluation& evaluation, int column, bool d
     return order;
 }
 
+std::string csvHeading(std::span<const NodeColumn> columns) {
+    std::vector<std::string> keys(columns.size());
+    std::ranges::transform(columns, keys.begin(), &NodeColumn::key);
+    return fmt::format("{}\n", fmt::join(keys, ","));
+}
+
+std::string csvRow(const std::vector<NodeCell>& cells) {
+    std::vector<std::string> fields(cells.size());
+    std::ranges::transform(cells, fields.begin(), csvField);
+    return fmt::format("{}\n", fmt::join(fields, ","));
+}
+
+std::string nodeTableCsv(const Evaluation& evaluation, const std::vector<NodeId>& order) {
+    std::string text = csvHeading(nodeColumns);
+    std::vector<NodeCell> cells(nodeColumns.size());
+    for (const NodeId id : order) {
+        for (int column = 0; column < count(cells); ++column)
+            cells[column] = nodeCell(evaluation, id, column);
+        text += csvRow(cells);
+    }
+    return text;
+}
+
 void saveNodeTable(const Evaluation& evaluation, const std::vector<NodeId>& order, const Path& file) {
     requireSafeOutput(file, evaluation.plan);
-    std::vector<std::string> fields(nodeColumns.size());
-    std::ranges::transform(nodeColumns, fields.begin(), &NodeColumn::key);
-    std::string text = fmt::format("{}\n", fmt::join(fields, ","));
-    for (const NodeId id : order) {
-        for (int column = 0; column < count(fields); ++column)
-            fields[column] = csvField(nodeCell(evaluation, id, column));
-        text += fmt::format("{}\n", fmt::join(fields, ","));
-    }
-    writeFileAtomically(file, {text});
+    writeFileAtomically(file, {nodeTableCsv(evaluation, order)});
 }
 
 } // namespace seamline

@@ -41,6 +41,11 @@ NodeCell nodeCell(const Evaluation& evaluation, NodeId node, int column);
 /// All nodes by one column. Equal ones stay in execution order.
 std::vector<NodeId> sortedNodes(const Evaluation& evaluation, int column, bool descends);
 
+/// One line each. Text that a spreadsheet would take for a formula gets an apostrophe.
+std::string csvHeading(std::span<const NodeColumn> columns);
+std::string csvRow(const std::vector<NodeCell>& cells);
+std::string nodeTableCsv(const Evaluation& evaluation, const std::vector<NodeId>& order);
+
 /// Atomic. Refuses to replace the plan's model.
 void saveNodeTable(const Evaluation& evaluation, const std::vector<NodeId>& order, const Path& file);
 

@@ -7,6 +7,8 @@
 #include "core/solve/Proof.h"
 #include "core/study/Alternatives.h"
 #include "core/study/DeviceOrders.h"
+#include "core/study/TargetSearch.h"
+#include "core/target/Abilities.h"
 
 #include <algorithm>
 #include <list>
@@ -301,6 +303,8 @@ Workshop& Planner::workshopFor(const Plan& plan) {
 }
 
 Found Planner::search(const Plan& plan, Aim aim) {
+    if (isConstrained(plan))
+        return searchWithinTarget(m_study, plan, m_options, aim == Aim::AnyThatFits);
     std::vector<Candidate> candidates;
     int misses = 0;
     for (const int64_t batch : batchSizesFor(plan, *m_study.model().graph)) {

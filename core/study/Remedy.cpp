@@ -5,7 +5,9 @@
 #include "core/rewrite/BindSizes.h"
 #include "core/simulate/MemoryLedger.h"
 #include "core/solve/Cancellation.h"
+#include "core/study/Expressible.h"
 #include "core/study/PlanChanges.h"
+#include "core/target/Abilities.h"
 
 #include <algorithm>
 #include <cmath>
@@ -60,6 +62,7 @@ private:
         try {
             Plan plan = make();
             plan.pins = m_start.plan.pins;
+            plan = keptToTarget(m_study, plan).plan;
             const Evaluation after = m_study.evaluate(plan);
             if (!after.estimate.fits())
                 return std::nullopt;
@@ -76,7 +79,9 @@ private:
     /// The best move of one cut that borders the device's stages, to a good place nearby.
     std::optional<Remedy> moveOneCut(int device) {
         const std::vector<NodeId>& cuts = m_start.markers.cuts;
-        const std::vector<NodeId> stops = m_start.subject->goodPlaces().cuts(Grain::Narrow);
+        const std::vector<NodeId> stops = isConstrained(m_base)
+                                              ? m_start.subject->divisionFor(*m_base.target).stops()
+                                              : m_start.subject->goodPlaces().cuts(Grain::Narrow);
         std::optional<Remedy> best;
         for (const int stage : m_start.program.devices[device].stages | std::views::take(2)) {
             const NodeRange nodes = m_start.program.stages[stage].nodes;

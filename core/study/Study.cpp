@@ -5,6 +5,7 @@
 #include "core/rewrite/Inference.h"
 #include "core/study/Problems.h"
 #include "core/study/Samples.h"
+#include "core/target/Abilities.h"
 
 #include <algorithm>
 #include <cmath>
@@ -42,6 +43,12 @@ const GoodPlaces& Subject::goodPlaces() const {
     if (!m_goodPlaces)
         m_goodPlaces.emplace(graph(), m_costs.begin()->second);
     return *m_goodPlaces;
+}
+
+const Division& Subject::divisionFor(Target target) const {
+    const GoodPlaces& good = goodPlaces();
+    const std::scoped_lock lock(m_mutex);
+    return m_divisions.try_emplace(target, graph(), good, target).first->second;
 }
 
 Study::Study(const std::string& reference, const TraceOptions& options, Machine machine,
@@ -119,7 +126,12 @@ Plan Study::balanced(Plan plan, Balance balance, int stages) {
     Markers markers = resolveMarkers(plan, subject.places);
     const Backend backend = resolveDevices(plan.devices, m_machine).front().backend;
     const CostTable& costs = subject.costs(backend);
-    markers.cuts = balancedCuts(subject.graph(), costs, subject.goodPlaces(), stages, balance);
+    const std::vector<NodeId>* stops =
+        isConstrained(plan) ? &subject.divisionFor(*plan.target).stops() : nullptr;
+    markers.cuts =
+        stops && count(*stops) + 1 >= stages
+            ? balancedCutsAmong(*stops, subject.graph(), costs, subject.goodPlaces(), stages, balance)
+            : balancedCuts(subject.graph(), costs, subject.goodPlaces(), stages, balance);
     return withMarkers(std::move(plan), markers);
 }
 

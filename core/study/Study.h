@@ -7,6 +7,7 @@
 #include "core/simulate/Estimate.h"
 #include "core/solve/Balance.h"
 #include "core/study/Opening.h"
+#include "core/target/Division.h"
 
 #include <mutex>
 
@@ -24,6 +25,8 @@ struct Subject {
     const CostTable& costs(const Backend& backend) const;
     /// Likewise.
     const GoodPlaces& goodPlaces() const;
+    /// Likewise. Throws if the target cannot take the model.
+    const Division& divisionFor(Target target) const;
 
     TrainingGraph training;
     Places places;
@@ -32,6 +35,7 @@ private:
     mutable std::mutex m_mutex;
     mutable std::map<Backend, CostTable> m_costs;
     mutable std::optional<GoodPlaces> m_goodPlaces;
+    mutable std::map<Target, Division> m_divisions;
 };
 
 /// A valid plan with everything that follows from it. Immutable.

@@ -3,6 +3,8 @@ import functools
 import pytest
 import torch
 
+from launching import Ranks
+
 
 @pytest.fixture(scope="session")
 def case_of(tmp_path_factory):
@@ -15,3 +17,10 @@ def case_of(tmp_path_factory):
         return zoo.BUILDERS[name]().save(tmp_path_factory.mktemp(name))
 
     return build
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    running = Ranks(tmp_path_factory.mktemp)
+    yield running
+    running.stop()

@@ -11,3 +11,4 @@ std::unique_ptr<QObject> makePlanningTest();
 std::unique_ptr<QObject> makeGestureTest();
 std::unique_ptr<QObject> makePanelTest();
 std::unique_ptr<QObject> makeHabitTest();
+std::unique_ptr<QObject> makeExportTest();

@@ -1,16 +1,30 @@
 #include "ui/document/Document.h"
 
 #include "core/plan/PlanFile.h"
+#include "core/study/Expressible.h"
 #include "core/study/Samples.h"
 #include "ui/support/Theme.h"
 
 #include <QFileInfo>
 #include <QScopedValueRollback>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>
 
 namespace seamline {
+namespace {
+
+bool exists(const Selection& selection, const Evaluation& evaluation) {
+    using enum Selection::Kind;
+    const Markers& markers = evaluation.markers;
+    const auto [kind, nodes, call] = selection;
+    return (kind != Cut || markers.hasCut(nodes.begin)) && (kind != Region || markers.hasRegion(nodes)) &&
+           (kind != Offload || markers.hasOffload(nodes)) &&
+           (kind != Stage || evaluation.program.stages[markers.stageOf(nodes.begin)].nodes == nodes);
+}
+
+} // namespace
 
 /// It is pushed once its plan has been estimated, and holds only plans, since estimates are large.
 class Document::ChangePlan : public QUndoCommand {
@@ -82,25 +96,33 @@ void Document::enqueue(Task task) {
 void Document::startNext() {
     if (!m_tasks.empty() && !m_job.isRunning()) {
         const Task& next = m_tasks.front();
-        const auto work = [this, edit = next.edit, before = m_study,
+        const auto work = [this, edit = next.edit, kind = next.kind, before = m_study,
                            edited = plan()]() mutable -> std::function<void()> {
             std::shared_ptr<const Evaluation> evaluation;
             std::optional<Error> problem;
+            std::vector<std::string> changes;
             const auto study = std::make_shared<Study>(*before);
             try {
-                edited = edit(*study, edited);
+                const Plan earlier = std::exchange(edited, edit(*study, edited));
+                if (kind != Task::Kind::Restore) {
+                    Nearest nearest = keptToTarget(*study, edited, &earlier);
+                    edited = std::move(nearest.plan);
+                    changes = std::move(nearest.changes);
+                }
                 evaluation = std::make_shared<const Evaluation>(study->evaluate(edited));
             } catch (const Error& error) {
                 problem = error;
             } catch (const std::exception& error) {
                 problem = failure("{}", error.what());
             }
-            return [this, study, evaluation, problem, dims = edited.dims] {
+            return [this, study, evaluation, problem, changes, dims = edited.dims] {
                 const Task task = std::move(m_tasks.front());
                 m_tasks.pop_front();
                 if (evaluation)
                     m_study = study;
                 evaluation ? succeed(task, evaluation) : fail(task, *problem, dims);
+                if (evaluation && task.kind == Task::Kind::Edit && !changes.empty())
+                    emit adjusted(qt(fmt::to_string(fmt::join(changes, " "))));
                 // A drag that has fallen behind has this estimate to paint, and no time to wait for the next.
                 const QScopedValueRollback hurry(m_patience.preview, std::chrono::milliseconds(0));
                 startNext();
@@ -123,7 +145,7 @@ void Document::succeed(const Task& task, std::shared_ptr<const Evaluation> evalu
     } else {
         adopt(std::move(evaluation));
     }
-    if (task.selection.kind != Selection::Kind::Nothing)
+    if (task.selection.kind != Selection::Kind::Nothing && exists(task.selection, *snapshot()))
         select(task.selection);
 }
 
@@ -190,7 +212,8 @@ void Document::preview(const Markers& markers, const Selection& inHand) {
 void Document::commitPreview(const QString& act) {
     if (!m_wanted)
         return;
-    if (!m_tasks.empty()) {
+    // An edit also says what the plan's target has made of the drag.
+    if (!m_tasks.empty() || (m_preview && m_preview->markers.regions != m_wanted->regions)) {
         Task last{Task::Kind::Edit, act, settingMarkers(*std::exchange(m_wanted, std::nullopt)), m_inHand};
         drop(Task::Kind::Preview);
         enqueue(std::move(last));
@@ -216,12 +239,7 @@ void Document::adopt(std::shared_ptr<const Evaluation> evaluation) {
     m_preview.reset();
     m_inHand = {};
 
-    using enum Selection::Kind;
-    const Markers& markers = m_committed->markers;
-    const auto [kind, nodes, call] = m_selection;
-    if (!keepsNodes || (kind == Cut && !markers.hasCut(nodes.begin)) ||
-        (kind == Region && !markers.hasRegion(nodes)) || (kind == Offload && !markers.hasOffload(nodes)) ||
-        (kind == Stage && m_committed->program.stages[markers.stageOf(nodes.begin)].nodes != nodes))
+    if (!keepsNodes || !exists(m_selection, *m_committed))
         select({});
     emit planChanged();
     emit planSettled();

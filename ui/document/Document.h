@@ -97,6 +97,8 @@ signals:
     void busyWith(const QString& act);
     void fileChanged();
     void refused(const QString& message);
+    /// An edit has taken effect, as far as the plan's target can express it.
+    void adjusted(const QString& message);
     /// Comes instead of refused() for sizes that `request` would trace the model at.
     void traceOffered(const QString& message, const seamline::OpenRequest& request);
 

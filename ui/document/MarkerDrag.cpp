@@ -1,11 +1,36 @@
 #include "ui/document/MarkerDrag.h"
 
+#include "core/target/Abilities.h"
+
 #include <QEvent>
 
 namespace seamline {
+namespace {
+
+/// Null if the plan may be cut anywhere.
+const std::vector<NodeId>* stopsOfTarget(const Evaluation& evaluation) {
+    try {
+        return isConstrained(evaluation.plan)
+                   ? &evaluation.subject->divisionFor(*evaluation.plan.target).stops()
+                   : nullptr;
+    } catch (const Error&) {
+        return nullptr; // The edit will be refused with this reason.
+    }
+}
+
+/// `none` if no stop is within the limits.
+NodeId nearestStop(const std::vector<NodeId>& stops, NodeRange limits, NodeId position) {
+    NodeId nearest = none;
+    for (const NodeId stop : stops)
+        if (limits.contains(stop) &&
+            (nearest == none || std::abs(stop - position) < std::abs(nearest - position)))
+            nearest = stop;
+    return nearest;
+}
+
+} // namespace
 
 void MarkerDrag::beginCut(NodeId position) {
-
     m_state = State::MovingCut;
     m_others = m_document.committed().markers;
     m_act = std::erase(m_others.cuts, position) > 0 ? Document::tr("Move cut") : Document::tr("Add cut");
@@ -22,10 +47,12 @@ void MarkerDrag::moveCut(const std::vector<NodeId>& stops, int index) {
     const auto end = std::ranges::lower_bound(stops, m_limits.end) - stops.begin();
     if (first == end)
         return;
-    const NodeId position = m_document.committed()
-                                .graph()
-                                .withInserted(stops[std::clamp<ptrdiff_t>(index, first, end - 1)])
-                                .begin;
+    NodeId position = m_document.committed()
+                          .graph()
+                          .withInserted(stops[std::clamp<ptrdiff_t>(index, first, end - 1)])
+                          .begin;
+    if (const std::vector<NodeId>* allowed = stopsOfTarget(m_document.committed()))
+        position = nearestStop(*allowed, m_limits, position);
     if (position < m_limits.begin)
         return;
     Markers markers = m_others;
@@ -39,10 +66,12 @@ void MarkerDrag::moveCutTo(NodeId position) {
     moveCut({std::clamp(position, m_limits.begin, std::max(m_limits.begin, m_limits.end - 1))}, 0);
 }
 
-void MarkerDrag::nudgeCut(NodeId position, const std::vector<NodeId>& stops, int direction, bool isFree) {
+void MarkerDrag::nudgeCut(NodeId position, const std::vector<NodeId>& shown, int direction, bool isFree) {
     beginCut(position);
+    const std::vector<NodeId>* allowed = stopsOfTarget(m_document.committed());
+    const std::vector<NodeId>& stops = allowed ? *allowed : shown;
     const auto [at, after] = std::ranges::equal_range(stops, position);
-    if (isFree)
+    if (isFree && !allowed)
         moveCutTo(direction < 0 ? position - 1 : m_document.committed().graph().withInserted(position).end);
     else if (direction < 0 ? at != stops.begin() : after != stops.end())
         moveCut(stops, static_cast<int>(direction < 0 ? at - stops.begin() - 1 : after - stops.begin()));

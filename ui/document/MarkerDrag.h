@@ -22,7 +22,7 @@ public:
     /// Likewise, to any node.
     void moveCutTo(NodeId position);
     /// Picks up a cut, and moves it by one stop, or by one node if it is free.
-    void nudgeCut(NodeId position, const std::vector<NodeId>& stops, int direction, bool isFree);
+    void nudgeCut(NodeId position, const std::vector<NodeId>& shown, int direction, bool isFree);
 
     /// Starts a bracket that always covers `anchor`: a new one, or `replaced` being resized.
     void beginRegion(NodeRange anchor, std::optional<NodeRange> replaced = std::nullopt);

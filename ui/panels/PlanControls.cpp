@@ -301,12 +301,25 @@ void PlanControls::addMoreSettings() {
         });
     stages->setToolTip(tr("Another number places the cuts anew, balanced by FLOPs"));
 
+    static const std::string anyTarget = "any target";
+    std::vector<std::string> targets = namesOf<Target>();
+    targets.insert(targets.begin(), anyTarget);
+    QComboBox* target = makeBox(
+        tr("For"), targets, 0,
+        [](const Evaluation& now) { return now.plan.target ? choiceName(*now.plan.target) : anyTarget; },
+        [](Study&, Plan plan, const std::string& text) {
+            plan.target = text == anyTarget ? std::nullopt : std::optional(parseChoice<Target>(text));
+            return plan;
+        });
+    target->setToolTip(tr("Edits and Auto plan keep to what this export target can express"));
+
     QDialog* dialog = m_settings = new QDialog(this);
     dialog->setWindowTitle(tr("Plan settings"));
     auto* form = new QFormLayout(dialog);
     for (QComboBox* box :
-         QList{mode, makeChoice(tr("Precision"), &Plan::precision), makeChoice(tr("Loss"), &Plan::loss),
-               makeChoice(tr("Optimizer"), &Plan::optimizer), rate, clip, globalBatch, stages} +
+         QList{target, mode, makeChoice(tr("Precision"), &Plan::precision),
+               makeChoice(tr("Loss"), &Plan::loss), makeChoice(tr("Optimizer"), &Plan::optimizer), rate, clip,
+               globalBatch, stages} +
              makeHardwareBoxes())
         form->addRow(box->accessibleName(), box);
     auto* close = new QDialogButtonBox(QDialogButtonBox::Close);
@@ -314,12 +327,17 @@ void PlanControls::addMoreSettings() {
     form->addRow(close);
 
     auto* button = new QPushButton;
-    button->setToolTip(tr("Training or inference, precision, loss, optimizer, clipping, reserve and links"));
+    button->setToolTip(
+        tr("Export target, training or inference, precision, loss, optimizer, clipping, reserve and links"));
     button->setObjectName("settings");
     button->setAccessibleName(dialog->windowTitle());
     const auto show = [this, button] {
         const Plan& plan = m_document.plan();
-        button->setText(qt(choiceName(plan.precision) + (plan.isInference ? " · inference…" : "…")));
+        button->setText(qt(choiceName(plan.precision) +
+                           (plan.target        ? " · " + choiceName(*plan.target)
+                            : plan.isInference ? " · inference"
+                                               : "") +
+                           "…"));
     };
     connect(&m_document, &Document::planSettled, button, show);
     connect(button, &QPushButton::clicked, this, &PlanControls::showSettings);

@@ -2,6 +2,7 @@
 
 #include "core/base/Text.h"
 #include "core/base/Units.h"
+#include "core/graph/Outline.h"
 #include "core/study/Outputs.h"
 #include "ui/canvas/Painting.h"
 #include "ui/charts/MemoryPainter.h"
@@ -106,6 +107,16 @@ void savePicture(const Picture& picture, const Evaluation& evaluation, const Pat
     if (stop.stop_requested())
         throw Error(Error::Kind::Cancelled, "the picture was cancelled.");
     writeFileAtomically(file, {std::string_view(bytes.constData(), bytes.size())});
+}
+
+std::vector<Figure> figuresOf(const Evaluation& evaluation, const std::stop_token& stop) {
+    const Picture picture{.openCalls = outlineOpenCalls(evaluation.graph())};
+    const auto svg = [&](const Drawing& drawing) {
+        return encode(drawing, PictureFormat::Svg, 1, stop).toStdString();
+    };
+    return {{"Schedule", svg(scheduleDrawing(picture, evaluation))},
+            {"Memory over one step", svg(memoryDrawing(evaluation, stop))},
+            {"Graph", svg(graphDrawing(picture, evaluation))}};
 }
 
 } // namespace seamline

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/export/Export.h"
 #include "core/remote/Protocol.h"
 #include "ui/canvas/RowScales.h"
 
@@ -26,5 +27,8 @@ struct Picture {
 /// Writes SVG, PNG or PDF, as the file's name says. Atomic, and for any thread. Throws Error.
 void savePicture(const Picture& picture, const Evaluation& evaluation, const Path& file,
                  const std::stop_token& stop = {});
+
+/// The pictures of a report. For any thread.
+std::vector<Figure> figuresOf(const Evaluation& evaluation, const std::stop_token& stop = {});
 
 } // namespace seamline

@@ -190,8 +190,8 @@ std::function<void(const QString&)> MainWindow::progressBanner(const std::functi
 void MainWindow::followWorkspace() {
     Document& document = m_workspace->document();
     connect(&document, &Document::fileChanged, this, &MainWindow::updateTitle);
-    connect(&document, &Document::refused, this,
-            [this](const QString& message) { m_banner->showProblem(message); });
+    for (const auto signal : {&Document::refused, &Document::adjusted})
+        connect(&document, signal, this, [this](const QString& message) { m_banner->showProblem(message); });
     connect(&document, &Document::traceOffered, this,
             [this](const QString& message, const OpenRequest& offer) {
                 m_banner->showProblem(message, tr("Trace at that size"), [this, offer] { request(offer); });

@@ -18,6 +18,7 @@
 #include "ui/panels/VerdictBox.h"
 #include "ui/support/Theme.h"
 #include "ui/window/Docks.h"
+#include "ui/window/ExportDialog.h"
 #include "ui/window/History.h"
 
 #include <QEvent>
@@ -131,11 +132,22 @@ QWidget* Workspace::buildToolbar() {
     search->setContextMenuPolicy(Qt::ActionsContextMenu);
     search->addActions(m_searches.settings());
 
+    m_export.setText(tr("Export…"));
+    m_export.setShortcut(Qt::CTRL | Qt::SHIFT | Qt::Key_X);
+    m_export.setToolTip(tr("Write the plan for PyTorch or another framework, or as a report"));
+    connect(&m_export, &QAction::triggered, this, [this] {
+        if (!m_exportDialog)
+            m_exportDialog = new ExportDialog(m_document, this);
+        m_exportDialog->show();
+        m_exportDialog->activateWindow();
+    });
+
     auto* toolbar = new QWidget;
     auto* layout = new QHBoxLayout(toolbar);
     layout->setContentsMargins(14, 2, 14, 6);
     layout->addWidget(m_controls, 1);
-    for (QPushButton* button : {search, buttonFor(m_hardware.measure, "measure"), run})
+    for (QPushButton* button :
+         {search, buttonFor(m_hardware.measure, "measure"), buttonFor(m_export, "export"), run})
         layout->addWidget(button, 0, Qt::AlignTop);
     return toolbar;
 }

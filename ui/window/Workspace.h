@@ -16,6 +16,7 @@ namespace seamline {
 
 class DeviceEditor;
 class Docks;
+class ExportDialog;
 class GraphView;
 class NodeTablePanel;
 class PlanControls;
@@ -68,12 +69,14 @@ private:
     Searches m_searches;
     FileExports m_exports;
     QAction m_run;
+    QAction m_export;
     QAction m_saveTable;
     GraphView* m_graph;
     SearchPanel* m_search;
     PlanControls* m_controls;
     NodeTablePanel* m_table;
     DeviceEditor* m_deviceEditor = nullptr;
+    ExportDialog* m_exportDialog = nullptr;
     Docks* m_docks = nullptr;
 };
 

@@ -9,6 +9,7 @@
 #include "ui/pictures/Pictures.h"
 #include "ui/support/Actions.h"
 #include "ui/window/Docks.h"
+#include "ui/window/LayoutDialog.h"
 #include "ui/window/Workspace.h"
 
 #include <QActionGroup>
@@ -45,7 +46,12 @@ QList<QAction*> Workspace::fileActions() {
                                         file);
                       });
     });
-    return {pictures->menuAction(), &m_saveTable};
+    QAction* readBack = makeAction(this, tr("Start from a layout or device map…"), {}, [this] {
+        auto* dialog = new LayoutDialog(m_document, this);
+        dialog->setAttribute(Qt::WA_DeleteOnClose);
+        dialog->open();
+    });
+    return {&m_export, readBack, pictures->menuAction(), &m_saveTable};
 }
 
 QList<QAction*> Workspace::editActions() {

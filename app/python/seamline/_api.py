@@ -1,7 +1,6 @@
 """The functions for scripts and notebooks."""
 
 import os
-import shutil
 import subprocess
 import tempfile
 import warnings
@@ -16,6 +15,7 @@ from seamline._call import Call, unwrapped
 from seamline._export import export
 from seamline._failures import TraceError, explained
 from seamline._inference import completed
+from seamline._program import find_program
 from seamline._weightless import is_small
 
 LOSSES = ("output", "cross-entropy", "causal-lm", "mse")
@@ -69,7 +69,7 @@ def show(
     The file stays under `~/.local/share/seamline/shown`, since plans saved from the window name it.
     By default it holds the weights of models up to a billion parameters.
     """
-    program = _find_program()
+    program = find_program()
     shown = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "seamline" / "shown"
     shown.mkdir(parents=True, exist_ok=True)
     path = Path(tempfile.mkdtemp(prefix="", dir=shown)) / f"{type(unwrapped(model)).__name__}.pt2"
@@ -80,11 +80,3 @@ def show(
         path.parent.rmdir()
         raise
     return subprocess.Popen([program, path], stdin=subprocess.DEVNULL, start_new_session=True)
-
-
-def _find_program() -> str:
-    in_checkout = Path(__file__).resolve().parent.joinpath("..", "..", "..", "build", "bin", "seamline")
-    for candidate in (os.environ.get("SEAMLINE"), "seamline", in_checkout):
-        if candidate and (found := shutil.which(candidate)):
-            return str(found)
-    raise FileNotFoundError("the program `seamline` is not on the PATH. Set SEAMLINE to where it is.")

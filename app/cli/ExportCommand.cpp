@@ -1,0 +1,128 @@
+#include "app/cli/Commands.h"
+#include "core/base/Text.h"
+#include "core/base/Units.h"
+#include "core/plan/PlanFile.h"
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+namespace seamline {
+namespace {
+
+Json toJson(const Export& result) {
+    Json files = Json::array();
+    for (const ExportFile& file : result.files)
+        files.push_back(file.name);
+    return {{"target", destinationNames()[static_cast<size_t>(result.destination)]},
+            {"fidelity", nameOf(result.fidelity)},
+            {"changes", result.changes},
+            {"warning", result.warning.empty() ? Json() : Json(result.warning)},
+            {"notes", result.notes},
+            {"files", files},
+            {"estimate", result.evaluation ? estimateJson(*result.evaluation, {}, Json::object()) : Json()}};
+}
+
+void listDestinations(Study& study, const Evaluation& evaluation, bool asJson) {
+    Json all = Json::array();
+    Table table({"Target", "Export is", "Fits", "Step"}, 3);
+    std::string changes;
+    for (size_t index = 0; index < destinationNames().size(); ++index) {
+        const Export result = prepareExport(study, evaluation, static_cast<Destination>(index));
+        const std::string& name = destinationNames()[index];
+        all.push_back(toJson(result));
+        all.back()["notes"] = result.destination == Destination::Report ? Json::array() : all.back()["notes"];
+        const Estimate* estimate = result.evaluation ? &result.evaluation->estimate : nullptr;
+        table.add({name, std::string(nameOf(result.fidelity)),
+                   !estimate          ? ""
+                   : estimate->fits() ? "yes"
+                                      : "no",
+                   estimate ? formatSeconds(estimate->stepSeconds) : ""});
+        if (!result.changes.empty())
+            changes += fmt::format("\n{}:\n", name);
+        for (const std::string& change : result.changes)
+            changes += fmt::format("  {}\n", oneLine(change));
+    }
+    if (asJson) {
+        printJson({{"targets", all}});
+        return;
+    }
+    table.print();
+    fmt::print("{}", changes);
+}
+
+void printVerdict(const Export& result, const Evaluation& original, std::FILE* stream) {
+    fmt::print(stream, "The export to {} is {}.\n", titleOf(result.destination), nameOf(result.fidelity));
+    for (const std::string& change : result.changes)
+        fmt::print(stream, "  {}\n", oneLine(change));
+    if (result.fidelity == Fidelity::Approximated)
+        fmt::print(stream, "{}\n", result.effect(original));
+}
+
+void write(const Export& result, const ExportCommandOptions& options) {
+    std::vector<Path> untouchable = filesOfModel(result.evaluation->plan.model);
+    untouchable.push_back(resolvedPath(options.plan.file));
+    const FolderReview review = reviewFolder(result.files, options.output, untouchable);
+    if (!review.replaced.empty() && !options.replaces)
+        throw badInput("{}: has other files named {}. Add --force to replace them, or export elsewhere.",
+                       options.output, fmt::join(review.replaced, ", "));
+    writeFolder(result.files, options.output, review);
+    for (const std::string& name : review.kept)
+        printNotice(
+            fmt::format("Your edited {} stays as it is. For a new one, remove it and export again.", name));
+}
+
+} // namespace
+
+void exportCommand(const ExportCommandOptions& options, const Artist& artist) {
+    if (options.destination.empty() && !(options.output.empty() && options.planFile.empty()))
+        throw badInput("--to: is missing. The targets are {}.", fmt::join(destinationNames(), ", "));
+    const auto destination =
+        static_cast<Destination>(options.destination.empty() ? 0 : withContext("--to", [&] {
+            return choose(options.destination, destinationNames(), "targets");
+        }));
+    if (!options.planFile.empty())
+        requireWritablePath(options.planFile);
+    OpenPlan open = openPlan(options.plan);
+    const Evaluation evaluation =
+        withContext(options.plan.file, [&] { return open.study.evaluate(open.plan); });
+    if (options.destination.empty()) {
+        listDestinations(open.study, evaluation, options.json);
+        return;
+    }
+
+    const Export result =
+        prepareExport(open.study, evaluation, destination, {!options.dropsWeights, artist.drawFigures});
+    if (result.fidelity == Fidelity::NotExpressible)
+        throw badInput("{}: is not expressible in {}. {}", options.plan.file, titleOf(destination),
+                       result.changes.front());
+    if (!options.output.empty())
+        write(result, options);
+    if (!options.planFile.empty())
+        savePlan(result.evaluation->plan, options.planFile);
+    if (!result.warning.empty())
+        printNotice(fmt::format("Warning: {}{}", result.warning,
+                                destination == Destination::PyTorch
+                                    ? ""
+                                    : fmt::format(" `seamline plan --for {} --auto` looks for one that does.",
+                                                  options.destination)));
+    if (options.json) {
+        printJson(toJson(result));
+        return;
+    }
+    printVerdict(result, evaluation, options.output.empty() ? stderr : stdout);
+    if (options.output.empty()) {
+        fmt::print("{}", result.files.front().text);
+        return;
+    }
+    std::vector<std::string> names;
+    for (const ExportFile& file : result.files)
+        if (const std::string name =
+                file.isSupport ? Path(file.name).parent_path().string() + "/" : file.name;
+            names.empty() || names.back() != name)
+            names.push_back(name);
+    fmt::print("{} has {}.\n", options.output, fmt::join(names, ", "));
+    for (const std::string& note : result.notes)
+        fmt::print("{}\n", note);
+}
+
+} // namespace seamline

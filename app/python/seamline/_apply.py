@@ -1,0 +1,116 @@
+"""Applies a plan to a live model."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from seamline._call import unwrapped
+from seamline._module_regions import wrap_regions
+from seamline._program import find_program
+from seamline._same_model import live_state, require_same_operators, require_same_state
+from seamline.runtime import Plan, PlanError, Schedule, Stage
+from seamline.runtime.layout import empty_in_order
+from seamline.runtime.links import Links
+from seamline.runtime.schedule import require_ranks
+from seamline.runtime.weights import Weights
+
+
+class Pipeline(NamedTuple):
+    stages: list[Stage]
+    schedule: Schedule
+
+
+def apply(
+    model: nn.Module,
+    plan: str | os.PathLike[str],
+    *,
+    device: torch.device | str | None = None,
+    group: dist.ProcessGroup | None = None,
+    example: Any = None,
+    check: bool = True,
+) -> Pipeline | None:
+    """Returns this rank's stages and schedule, which work on the model's own parameters.
+
+    Those of this rank move to `device` and take the plan's precision. The others are left as they are, and
+    may be on the meta device. A plan with one stage only wraps the model's modules in its checkpoints and
+    offloads, and returns None: the model is then called as before.
+
+    Args:
+        plan: A plan file, or a folder from `seamline export --to pytorch`, which needs no Seamline program.
+        device: By default the GPU of `LOCAL_RANK`, or the CPU if there is none or the plan says so.
+        group: The ranks of the pipeline. By default all.
+        example: What `seamline.save` was given, if the model takes more than tensors by name.
+        check: False skips tracing the model again to see that it computes what the plan's did.
+
+    Raises:
+        PlanError: If the plan was made for another model, or another number of ranks.
+    """
+    if not isinstance(model, nn.Module):
+        raise PlanError(f"the model must be a torch.nn.Module, and is a {type(model).__name__}.")
+    model = unwrapped(model)
+    with _exported(Path(plan)) as exported:
+        require_same_state(model, exported)
+        if check:
+            require_same_operators(model, exported, example)
+        if len(exported.stages) == 1:
+            wrap_regions(model, exported)
+            return None
+        if not dist.is_initialized():
+            raise PlanError("a plan with several stages needs torch.distributed.init_process_group() first.")
+        require_ranks(exported, dist.get_world_size(group))
+        links = Links(group, _located(device or _default_device(exported.devices[dist.get_rank(group)])))
+        schedule = Schedule(exported, _adopted(model, exported, links), links)
+    # Each rank may have drawn its own first values.
+    for name, ranks in schedule.holders.items():
+        if len(ranks) > 1 and name in schedule.state:
+            links.copy_from_first(schedule.state[name], ranks)
+    return Pipeline(schedule.stages, schedule)
+
+
+@contextmanager
+def _exported(path: Path) -> Iterator[Plan]:
+    if path.is_dir():
+        yield Plan(path)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        command = [find_program(), "export", "--to", "pytorch", "--no-weights", "-o", folder, "--", str(path)]
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        if result.returncode != 0:
+            raise PlanError(result.stderr.strip().rpartition("seamline: ")[2])
+        yield Plan(Path(folder))
+
+
+def _default_device(planned: str) -> torch.device:
+    if planned == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+
+
+def _located(device: torch.device | str) -> torch.device:
+    """With its index, as tensors report it."""
+    return torch.empty(0, device=device).device
+
+
+def _adopted(model: nn.Module, plan: Plan, links: Links) -> dict[str, Tensor]:
+    live = live_state(model)
+    constants = Weights(plan, None, allows_missing=True, seed=0)
+    state = {}
+    for name in plan.state_of(links.rank):
+        wanted = plan.state[name]
+        is_constant = wanted.kind == "constant" or name not in live
+        tensor = state[name] = constants.read(name) if is_constant else live[name]
+        if tensor.is_meta:
+            raise PlanError(f"rank {links.rank} needs '{name}', which is on the meta device. Load it first.")
+        tensor.grad = None
+        tensor.data = empty_in_order(wanted.shape, wanted.order, wanted.dtype, links.device).copy_(
+            tensor.detach()
+        )
+    return state

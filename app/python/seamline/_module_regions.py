@@ -1,0 +1,88 @@
+"""The checkpoints and offloads of a one-stage plan, as wrappers around a model's own modules."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial, update_wrapper
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from seamline._call import library_of
+from seamline.runtime import Plan, PlanError
+from seamline.runtime.offload import offloading
+
+Slot = tuple[nn.Module, str]
+
+
+def wrap_regions(model: nn.Module, plan: Plan) -> None:
+    if not plan.trains:
+        return
+    modules = dict(model.named_modules(remove_duplicate=False))
+    for region, paths, _ in plan.checkpoints + plan.offloads:
+        if missing := [path for path in paths if path not in modules]:
+            raise PlanError(
+                f"the plan was made for another model: it has no module '{missing[0]}' of {region}."
+            )
+    if inexact := [region for region, _, is_exact in plan.checkpoints + plan.offloads if not is_exact]:
+        warnings.warn(
+            f"{', '.join(inexact[:3])}{' and others' if len(inexact) > 3 else ''}: each whole module in it is wrapped "
+            "by itself, so memory differs from the estimate. An exported train.py follows the plan exactly.",
+            stacklevel=3,
+        )
+    # Recomputing a layer would add to its cache of keys and values again.
+    if plan.checkpoints and library_of(model, ("transformers",)):
+        for module in model.modules():
+            config: Any = getattr(module, "config", None)
+            if getattr(config, "use_cache", False):
+                config.use_cache = False
+
+    written = {
+        alias for name, state in plan.state.items() if state.written for alias in (name, *state.aliases)
+    }
+    for path in dict.fromkeys(path for _, paths, _ in plan.checkpoints for path in paths):
+        names = [name for name, _ in modules[path].named_buffers(prefix=path) if name in written]
+        slots = [(modules[name.rpartition(".")[0]], name.rpartition(".")[2]) for name in names]
+        _wrap(modules[path], _checkpointed, slots)
+    for path in dict.fromkeys(path for _, paths, _ in plan.offloads for path in paths):
+        _wrap(modules[path], _offloaded, modules[path])
+
+
+def _wrap(module: nn.Module, wrapper: Callable[..., Any], detail: object) -> None:
+    """In place of a wrapping module, which would change the parameters' names."""
+    module.forward = update_wrapper(partial(wrapper, detail, module.forward), module.forward)
+
+
+def _checkpointed(slots: list[Slot], forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    # A module that works in place, as ReLU may, would change the input that recomputing starts from.
+    if not torch.is_grad_enabled() or getattr(getattr(forward, "__self__", None), "inplace", False):
+        return forward(*args, **kwargs)
+    contexts = nullcontext(), _EarlierBuffers(slots)
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False, context_fn=lambda: contexts)
+
+
+class _EarlierBuffers:
+    """Recomputing works on copies from before the first pass, so running statistics are updated once."""
+
+    def __init__(self, slots: list[Slot]) -> None:
+        self._slots = slots
+        self._before = [getattr(module, name).clone() for module, name in slots]
+        self._current: list[Tensor] = []
+
+    def __enter__(self) -> None:
+        self._current = [getattr(module, name) for module, name in self._slots]
+        self._set([value.clone() for value in self._before])
+
+    def __exit__(self, *_error: object) -> None:
+        self._set(self._current)
+
+    def _set(self, values: list[Tensor]) -> None:
+        for (module, name), value in zip(self._slots, values, strict=True):
+            setattr(module, name, value)
+
+
+def _offloaded(module: nn.Module, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with offloading([*module.parameters(), *module.buffers()]):
+        return forward(*args, **kwargs)

@@ -1,0 +1,51 @@
+"""The command line of `train.py`."""
+
+import argparse
+import os
+from pathlib import Path
+
+from .plan import Plan, PlanError
+from .updater import FIRST_LOSS_SCALE
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be a whole number from 1 up")
+    return int(text)
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description="Runs a Seamline plan. Start it with torchrun.")
+    add = parser.add_argument
+    add("--steps", type=_positive, default=3, help="steps in all, with those before --resume (default 3)")
+    add("--seed", type=int, default=0, help="seeds inputs, dropout and missing weights")
+    add("--inputs", type=Path, help="batches to train on (safetensors)")
+    add("--weights", type=Path, help="weights to start from: a safetensors file or a Hugging Face folder")
+    add("--allow-missing", action="store_true", help="start parameters that --weights lacks untrained")
+    add("--save-grads", type=Path, help="write the last step's gradients (safetensors)")
+    add("--save-weights", type=Path, help="write the final parameters and buffers (safetensors)")
+    add("--save-outputs", type=Path, help="write the last step's outputs, in inference (safetensors)")
+    add("--checkpoint-dir", type=Path, help="where to save what --resume needs, after the last step")
+    add("--save-every", type=_positive, metavar="N", help="and after every N steps")
+    add("--resume", action="store_true", help="go on from the last step in --checkpoint-dir, if it has one")
+    add("--loss-scale", type=float, default=FIRST_LOSS_SCALE, help="the first loss scale of fp16-mixed")
+    add("--cpu", action="store_true", help="run on CPUs, even if there are GPUs")
+    add("--json", action="store_true", help="print one JSON object at the end")
+    return parser.parse_args()
+
+
+def check_flags(flags: argparse.Namespace, plan: Plan, writes_files: bool) -> None:
+    if (flags.resume or flags.save_every) and not flags.checkpoint_dir:
+        raise PlanError("--resume and --save-every need --checkpoint-dir.")
+    if flags.save_outputs if plan.trains else flags.save_grads or flags.checkpoint_dir:
+        flag = "--save-outputs needs" if plan.trains else "--save-grads and --checkpoint-dir need"
+        raise PlanError(f"{flag} a plan for {'inference' if plan.trains else 'training'}.")
+    if not 0 < flags.loss_scale < float("inf"):
+        raise PlanError("--loss-scale must be a number above 0.")
+    for path in (flags.save_grads, flags.save_weights, flags.save_outputs) if writes_files else ():
+        if path and (path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK)):
+            raise PlanError(f"{path} cannot be written.")
+    if folder := flags.checkpoint_dir:
+        existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise PlanError(f"{folder} cannot be written.")

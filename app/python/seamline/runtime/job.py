@@ -1,0 +1,180 @@
+"""All that `train.py` does around its loop."""
+
+import argparse
+import json
+import math
+import os
+import socket
+import statistics
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import torch
+import torch.distributed as dist
+
+from .batches import Batch, batches_in_file, random_batches
+from .flags import check_flags, parse_flags
+from .links import Links
+from .plan import Plan, PlanError
+from .saving import Snapshots, from_all_ranks, save_whole
+from .schedule import Schedule, require_ranks
+from .updater import Updater
+from .weights import Weights
+
+
+@contextmanager
+def start(folder: Path) -> Iterator["Job"]:
+    """Joins the other ranks, and loads this one's part. Bad input exits with 2."""
+    flags = parse_flags()
+    if "RANK" in os.environ:
+        dist.init_process_group("gloo")
+    else:
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        job = Job(Plan(folder), flags)
+        yield job
+        job.finish()
+    except PlanError as error:
+        print(f"train.py: {error}", file=sys.stderr, flush=True)
+        raise SystemExit(2) from None
+    dist.destroy_process_group()
+
+
+class Job:
+    def __init__(self, plan: Plan, flags: argparse.Namespace) -> None:
+        self.plan = plan
+        self.flags = flags
+        self.rank = dist.get_rank()
+        require_ranks(plan, dist.get_world_size())
+        check_flags(flags, plan, writes_files=self.rank == 0)
+        self.device = self._choose_device()
+        self._weights = Weights(plan, flags.weights, flags.allow_missing, flags.seed)
+        self.schedule = Schedule(plan, self._weights.load(self.rank, self.device), self._connect())
+        self.updater = Updater(self.schedule, self._weights.read, flags.loss_scale)
+
+        self._snapshots = flags.checkpoint_dir and Snapshots(
+            flags.checkpoint_dir, self.schedule, self.updater
+        )
+        self.first_step: int = self._snapshots.latest() if self._snapshots else 0
+        if self.first_step and not flags.resume:
+            raise PlanError(
+                f"{flags.checkpoint_dir} holds an earlier run. Add --resume, or name another folder."
+            )
+        if self.first_step:
+            self._snapshots.load(self.first_step)
+            self._say(f"Resuming after step {self.first_step}.")
+        elif self._weights.random:
+            self._say(
+                f"{len(self._weights.random)} parameters start from random values. --weights gives real ones."
+            )
+        self._done = self._saved = self.first_step
+        self._losses: list[float] = []
+        self._seconds: list[float] = []
+        self._started = 0.0
+        self._outputs: list[list[torch.Tensor]] | None = None
+
+    def default_batches(self) -> Iterator[Batch]:
+        """Those of `--inputs`, or else random ones."""
+        if self.flags.inputs:
+            return batches_in_file(self.plan, self.flags.inputs, self.first_step)
+        return random_batches(self.plan, self.flags.seed, self.first_step)
+
+    def steps(self, batches: Iterable[Batch]) -> Iterator[tuple[int, Batch]]:
+        """Numbers the batches, until they or `--steps` end."""
+        for step, batch in zip(range(self.first_step, self.flags.steps), batches, strict=False):
+            # A resumed run then drops out what the whole one would. The data loader's generator stays alike
+            # on all ranks.
+            with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+                torch.manual_seed(crc32(f"{self.flags.seed} {step} {self.rank}".encode()))
+                self._started = time.perf_counter()
+                yield step, batch
+
+    def end_step(self, step: int, result: Any, norm: float | None = None) -> None:
+        """Reports the loss, and saves if that is due."""
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        self._seconds.append(time.perf_counter() - self._started)
+        self._done = step + 1
+        figures = f"{self._seconds[-1]:.3f} s"
+        if self.plan.trains:
+            self._losses.append(result)
+            figures += f", loss {result:.6g}" + ("" if norm is None else f", gradient norm {norm:.4g}")
+        else:
+            self._outputs = result
+        self._say(f"Step {self._done}: {figures}")
+        if self.flags.save_every and self._done % self.flags.save_every == 0:
+            self._save_snapshot()
+
+    def finish(self) -> None:
+        if self._snapshots:
+            self._save_snapshot()
+        # The first holder speaks for a tied weight.
+        own = [name for name in self.schedule.state if self.schedule.holders[name][0] == self.rank]
+        if self.flags.save_grads:
+            gradients = {name: g.cpu() for name in own if (g := self.updater.gradient_of(name)) is not None}
+            save_whole(self.plan, gradients, self.flags.save_grads)
+        if self.flags.save_weights:
+            save_whole(self.plan, self._final_weights(own), self.flags.save_weights)
+        if self.flags.save_outputs:
+            columns = zip(*self._outputs or [], strict=True)
+            outputs = {f"output_{i}": torch.cat(torch.atleast_1d(column)) for i, column in enumerate(columns)}
+            save_whole(self.plan, outputs, self.flags.save_outputs)
+        peak = torch.cuda.max_memory_allocated(self.device) if self.device.type == "cuda" else None
+        devices = from_all_ranks({"name": str(self.device), "peak_bytes": peak})
+        if self.flags.json and self.rank == 0:
+            losses = [loss if math.isfinite(loss) else None for loss in self._losses]
+            seconds = statistics.median(self._seconds[1:] or self._seconds) if self._seconds else None
+            print(json.dumps({"losses": losses, "step_seconds": seconds, "devices": devices}))
+
+    def _final_weights(self, own: list[str]) -> dict[str, torch.Tensor]:
+        weights = {name: self.updater.masters.get(name, self.schedule.state[name]) for name in own}
+        if self.rank == 0:
+            weights |= {
+                name: self._weights.read(name) for name, ranks in self.schedule.holders.items() if not ranks
+            }
+        state = self.plan.state
+        return {
+            name: t
+            for name, t in weights.items()
+            if state[name].persistent and state[name].kind != "constant"
+        }
+
+    def _save_snapshot(self) -> None:
+        if self._saved != self._done:
+            self._snapshots.save(self._done)
+            self._saved = self._done
+
+    def _choose_device(self) -> torch.device:
+        planned = self.plan.devices[self.rank]
+        if planned == "cpu" or self.flags.cpu:
+            return torch.device("cpu")
+        gpus = torch.cuda.device_count()
+        if gpus == 0:
+            self._say("The plan is for GPUs, and PyTorch finds none here. It runs on the CPU.")
+            return torch.device("cpu")
+        is_one_host = os.environ.get("LOCAL_WORLD_SIZE") == os.environ.get("WORLD_SIZE")
+        index = (
+            int(planned[5:])
+            if planned.startswith("cuda:") and is_one_host
+            else int(os.environ.get("LOCAL_RANK", 0))
+        )
+        torch.cuda.set_device(index % gpus)
+        return torch.device("cuda", index % gpus)
+
+    def _connect(self) -> Links:
+        """NCCL takes only ranks that each have a GPU of their own."""
+        is_gpu = self.device.type == "cuda"
+        gpus = from_all_ranks(
+            is_gpu and (socket.gethostname(), str(torch.cuda.get_device_properties(self.device).uuid))
+        )
+        suits_nccl = all(gpus) and len(set(gpus)) == len(gpus) > 1 and dist.is_nccl_available()
+        return Links(dist.new_group(backend="nccl") if suits_nccl else None, self.device)
+
+    def _say(self, text: str) -> None:
+        if self.rank == 0:
+            print(text, file=sys.stderr, flush=True)

@@ -1,0 +1,114 @@
+"""The `run` that the functions of `stages.py` are given."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .graphs import Gradients, Graph
+from .offload import offloading
+from .plan import Sizes
+
+# A checkpoint's results: those with a gradient, and the others.
+Results = tuple[list[Tensor], list[Tensor]]
+
+
+class Pass:
+    """One micro-batch in one stage."""
+
+    def __init__(self, state: Mapping[str, Tensor], sizes: Sizes, device: torch.device, splits: bool) -> None:
+        self.state = state
+        self.sizes = sizes
+        self.device = device
+        self.inputs: list[Tensor] = []
+        self._splits = splits
+        self._debts: deque[tuple[Graph, Gradients, list[Tensor]]] = deque()
+        # A function of autograd has a backward pass only if an input needs one, and weights are no inputs.
+        self._anchor = torch.empty(0, requires_grad=True)
+
+    def take_inputs(self) -> list[Tensor]:
+        """As arguments, they would stay alive until the stage returns."""
+        inputs, self.inputs = self.inputs, []
+        return inputs
+
+    def checkpoint(self, function: Callable[..., Results], *inputs: Tensor) -> Results:
+        """Keeps only the inputs, and runs `function` again when its gradient is due."""
+        if not torch.is_grad_enabled():
+            return function(self, self.state, self.sizes, *inputs)
+        others: list[Tensor] = []
+        return list(_Checkpoint.apply(self._anchor, self, function, others, *inputs)), others
+
+    def offloaded(self) -> AbstractContextManager[object]:
+        return offloading(self.state.values())
+
+    def split(self, function: Callable[..., Tensor], inputs: list[Tensor], weights: list[Tensor]) -> Tensor:
+        """Calls an operator, whose weights get their gradients in `pay_debts` if the pass is split."""
+        if not self._splits or not torch.is_grad_enabled():
+            return function(*inputs)
+        result: Tensor = _InputsOnly.apply(self._anchor, self._debts, function, weights, *inputs)
+        return result
+
+    def pay_debts(self) -> None:
+        while self._debts:
+            graph, gradients, weights = self._debts.popleft()
+            graph.backward_to_weights(gradients, weights)
+
+
+class _Checkpoint(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        _anchor: Tensor,
+        run: Pass,
+        function: Callable[..., Results],
+        others: list[Tensor],
+        *inputs: Tensor,
+    ) -> tuple[Tensor, ...]:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs)
+        ctx.run, ctx.function = run, function
+        ctx.gpus = [run.device] if run.device.type == "cuda" else []
+        ctx.generators = torch.get_rng_state(), [torch.cuda.get_rng_state(gpu) for gpu in ctx.gpus]
+        results, rest = function(run, run.state, run.sizes, *(tensor.detach() for tensor in inputs))
+        others += [tensor.detach() for tensor in rest]
+        return tuple(tensor.detach() for tensor in results)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        graph, run = Graph(), ctx.run
+        with torch.enable_grad(), torch.random.fork_rng(ctx.gpus):
+            torch.set_rng_state(ctx.generators[0])
+            for gpu, generator in zip(ctx.gpus, ctx.generators[1], strict=True):
+                torch.cuda.set_rng_state(generator, gpu)
+            inputs = map(graph.enter, ctx.saved_tensors, ctx.needs_input_grad[4:])
+            graph.leave(ctx.function(run, run.state, run.sizes, *inputs)[0])
+        return None, None, None, None, *graph.backward(list(gradients))
+
+
+class _InputsOnly(torch.autograd.Function):
+    """Stands for an operator that has a graph of its own."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        _anchor: Tensor,
+        debts: Any,
+        function: Callable[..., Tensor],
+        weights: list[Tensor],
+        *inputs: Tensor,
+    ) -> Tensor:
+        ctx.set_materialize_grads(False)
+        ctx.graph, ctx.debts, ctx.weights = Graph(), debts, weights
+        with torch.enable_grad():
+            result: Tensor = ctx.graph.leave(
+                [function(*map(ctx.graph.enter, inputs, ctx.needs_input_grad[4:]))]
+            )[0]
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        ctx.debts.append((ctx.graph, list(gradients), ctx.weights))
+        return None, None, None, None, *ctx.graph.backward_to_inputs(list(gradients))

@@ -1,0 +1,149 @@
+"""One step of the plan on this rank."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+from weakref import ReferenceType, ref
+
+import torch
+from torch import Tensor, nn
+from torch.distributed.pipelining.schedules import _PipelineScheduleRuntime
+
+from .batches import loss_weight, microbatches_of
+from .links import Links
+from .plan import Plan, PlanError
+from .stage import Stage, Step, module_of
+
+
+def require_ranks(plan: Plan, ranks: int) -> None:
+    if ranks != len(plan.devices):
+        raise PlanError(
+            f"the plan has {len(plan.devices)} devices, and needs as many processes, not {ranks}. "
+            f"On one host: torchrun --nproc-per-node {len(plan.devices)}"
+        )
+
+
+class Schedule(_PipelineScheduleRuntime):
+    """The passes of `schedule.csv`. All ranks call its methods together."""
+
+    def __init__(self, plan: Plan, state: Mapping[str, Tensor], links: Links) -> None:
+        require_ranks(plan, links.ranks)
+        self.plan = plan
+        self.links = links
+        self.state = state
+        self.module = module_of(plan, state)
+        self.loss_scale = 1.0  # What the backward pass multiplies the loss by.
+        self.holders = plan.holders()
+        self.stages = [
+            Stage(plan, i, state, links) for i, own in enumerate(plan.stages) if own.rank == links.rank
+        ]
+        super().__init__(self.stages, plan.microbatches, scale_grads=False)
+        self._load_csv(str(plan.folder / "schedule.csv"))
+
+        passes = [str(action) for action in self.pipeline_order[links.rank]]
+        for stage in self.stages:
+            start = f"{stage.stage_index}I"
+            stage.split_microbatches = {
+                int(name.removeprefix(start)) for name in passes if name.startswith(start)
+            }
+        for parameter in self.parameters():
+            if parameter.requires_grad:
+                parameter.register_hook(partial(_own_memory, ref(parameter)))
+
+    def parameters(self) -> Iterator[nn.Parameter]:
+        """Those of this rank, for its optimizer."""
+        return self.module.parameters()
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        """Adds a batch's gradients to the parameters', and returns its loss on every rank.
+
+        Every rank gives the whole batch: the model's inputs by position or name and `target`, or one dict of
+        them, or a list with a dict for each micro-batch. Inference returns the outputs on the rank of the last
+        stage, as a list for each micro-batch.
+        """
+        if len(args) == 1 and not kwargs and not isinstance(args[0], Tensor):
+            batch = args[0]
+        elif len(args) <= len(self.plan.inputs):
+            batch = dict(zip(self.plan.inputs, args, strict=False)) | kwargs
+        else:
+            raise PlanError(f"step() got {len(args)} arguments, and takes {', '.join(self.plan.inputs)}.")
+        microbatches = microbatches_of(self.plan, batch)
+        weight = loss_weight(self.plan, microbatches)
+
+        step = Step(microbatches, weight * self.loss_scale)
+        earlier = self._take_tied_gradients()
+        for stage in self.stages:
+            stage.step = step
+        self._step_microbatches()
+        for stage in self.stages:
+            stage.finish_step()
+            stage.step = Step()
+        if not self.plan.trains:
+            return [results for _, results in sorted(step.results.items())] or None
+        (loss,) = self.links.sum_everywhere([sum(loss.double() for (loss,) in step.results.values())])
+        self._sum_tied_gradients(earlier)
+        return loss * weight
+
+    def gradient_norm(self) -> float:
+        """Over all stages. A tied weight counts once."""
+        gradients = [t.grad for name, t in self.state.items() if self.holders[name][0] == self.links.rank]
+        norms = [
+            torch.linalg.vector_norm(g, dtype=torch.promote_types(g.dtype, torch.float32)).double()
+            for g in gradients
+            if g is not None
+        ]
+        (squares,) = self.links.sum_everywhere([torch.stack(norms).square().sum() if norms else 0])
+        return float(squares**0.5)
+
+    def clip_grad_norm_(self, most: float) -> float:
+        """As `torch.nn.utils.clip_grad_norm_` on the whole model. Returns the norm before."""
+        norm = self.gradient_norm()
+        for parameter in self.parameters():
+            if parameter.grad is not None:
+                parameter.grad.mul_(clip_factor(norm, most))
+        return norm
+
+    def _initialize_stages(self, *_args: Any, **_kwargs: Any) -> None:
+        """The plan has every shape, so no trial pass needs to find them."""
+
+    def _tied(self) -> list[str]:
+        return [
+            name for name, ranks in self.holders.items() if len(ranks) > 1 and self.plan.state[name].trained
+        ]
+
+    def _take_tied_gradients(self) -> dict[str, Tensor | None]:
+        """What earlier steps have accumulated is summed already."""
+        earlier = {name: self.state[name].grad for name in self._tied() if name in self.state}
+        for name in earlier:
+            self.state[name].grad = None
+        return earlier
+
+    def _sum_tied_gradients(self, earlier: Mapping[str, Tensor | None]) -> None:
+        tied = self._tied()
+        if not tied:
+            return
+        reached = self.links.sum_everywhere(
+            [name in earlier and self.state[name].grad is not None for name in tied]
+        )
+        for name, is_reached in zip(tied, reached, strict=True):
+            if name not in earlier:
+                continue
+            parameter, before = self.state[name], earlier[name]
+            if is_reached:
+                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                self.links.sum_among(gradient, self.holders[name])
+                parameter.grad = gradient if before is None else before.add_(gradient)
+            else:
+                parameter.grad = before
+
+
+def clip_factor(norm: float, most: float) -> float:
+    return min(most / (norm + 1e-6), 1.0)
+
+
+def _own_memory(parameter: "ReferenceType[nn.Parameter]", gradient: Tensor | None) -> Tensor | None:
+    """Autograd adopts a view of another gradient as a parameter's first, and adds the next ones to it in place.
+    That other gradient may still be waiting for a later pass or its transfer."""
+    owner = parameter()
+    is_first = owner is not None and owner.grad is None
+    return gradient.clone() if is_first and gradient is not None else gradient

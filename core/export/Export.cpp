@@ -1,0 +1,90 @@
+#include "core/export/Export.h"
+
+#include "core/base/Units.h"
+#include "core/export/Writers.h"
+#include "core/study/Expressible.h"
+#include "core/target/Abilities.h"
+
+#include <array>
+
+namespace seamline {
+namespace {
+
+std::optional<Target> targetOf(Destination destination) {
+    return destination < Destination::Report ? std::optional(static_cast<Target>(destination)) : std::nullopt;
+}
+
+int64_t highestPeak(const Estimate& estimate) {
+    int64_t peak = 0;
+    for (const DeviceEstimate& device : estimate.devices)
+        peak = std::max(peak, device.peak.total());
+    return peak;
+}
+
+std::string warningFor(const Estimate& before, const Estimate& after) {
+    if (after.fits())
+        return {};
+    const auto fullest = std::ranges::min_element(after.devices, {}, &DeviceEstimate::spareBytes);
+    return fmt::format("The plan {}: device {} is {} over.",
+                       before.fits() ? "no longer fits" : "does not fit", fullest - after.devices.begin(),
+                       formatBytes(after.missingBytes()));
+}
+
+} // namespace
+
+const std::vector<std::string>& destinationNames() {
+    static const std::vector<std::string> names = [] {
+        std::vector<std::string> all = namesOf<Target>();
+        all.insert(all.end(), {"report", "dot", "csv"});
+        return all;
+    }();
+    return names;
+}
+
+std::string_view titleOf(Destination destination) {
+    if (const std::optional<Target> target = targetOf(destination))
+        return abilitiesOf(*target).title;
+    return destination == Destination::Report ? "HTML report"
+           : destination == Destination::Dot  ? "Graphviz DOT"
+                                              : "CSV tables";
+}
+
+std::string_view nameOf(Fidelity fidelity) {
+    constexpr std::array names = {"exact", "approximated", "not expressible"};
+    return names.at(static_cast<size_t>(fidelity));
+}
+
+std::string Export::effect(const Evaluation& original) const {
+    if (fidelity != Fidelity::Approximated)
+        return {};
+    return fmt::format(
+        "Estimated again: {} a step (before, {}), and a highest peak of {} (before, {}).",
+        formatSeconds(evaluation->estimate.stepSeconds), formatSeconds(original.estimate.stepSeconds),
+        formatBytes(highestPeak(evaluation->estimate)), formatBytes(highestPeak(original.estimate)));
+}
+
+Export prepareExport(Study& study, const Evaluation& evaluation, Destination destination,
+                     const ExportOptions& options) {
+    constexpr std::array writers = {writePyTorch,    writeColossalAi, writeMegatron, writeDeepSpeed,
+                                    writeTorchTitan, writeAccelerate, writeVllm,     writeReport,
+                                    writeDot,        writeCsv};
+    try {
+        const std::optional<Target> target = targetOf(destination);
+        Nearest nearest = target ? nearestFor(study, evaluation.plan, *target) : Nearest{evaluation.plan};
+        Export result{.destination = destination,
+                      .fidelity = nearest.changes.empty() ? Fidelity::Exact : Fidelity::Approximated,
+                      .changes = std::move(nearest.changes),
+                      .evaluation = std::make_shared<const Evaluation>(
+                          nearest.plan == evaluation.plan ? evaluation : study.evaluate(nearest.plan))};
+        if (target)
+            result.warning = warningFor(evaluation.estimate, result.evaluation->estimate);
+        writers.at(static_cast<size_t>(destination))({*result.evaluation, study.model(), options}, result);
+        return result;
+    } catch (const Error& error) {
+        if (error.kind() != Error::Kind::BadInput)
+            throw;
+        return {destination, Fidelity::NotExpressible, {error.what()}};
+    }
+}
+
+} // namespace seamline

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "core/export/ExportFile.h"
+#include "core/study/Study.h"
+
+namespace seamline {
+
+/// What `--to` names: the targets in their order, and then the forms that only describe a plan.
+enum class Destination : uint8_t {
+    PyTorch,
+    ColossalAi,
+    Megatron,
+    DeepSpeed,
+    TorchTitan,
+    Accelerate,
+    Vllm,
+    Report,
+    Dot,
+    Csv
+};
+const std::vector<std::string>& destinationNames();
+std::string_view titleOf(Destination destination);
+
+enum class Fidelity : uint8_t { Exact, Approximated, NotExpressible };
+std::string_view nameOf(Fidelity fidelity);
+
+/// An SVG document with its heading.
+using Figure = std::pair<std::string, std::string>;
+
+struct ExportOptions {
+    bool copiesWeights = true;
+    /// Draws a report's pictures. That takes Qt, so a report may have to do without.
+    std::function<std::vector<Figure>(const Evaluation&)> draw;
+};
+
+/// A plan in another program's terms, before anything is written.
+struct Export {
+    Destination destination = Destination::PyTorch;
+    Fidelity fidelity = Fidelity::Exact;
+    /// Sentences: what an approximation has changed, or why there is none.
+    std::vector<std::string> changes;
+    /// Of the plan that the files describe. Null if it is not expressible.
+    std::shared_ptr<const Evaluation> evaluation;
+    /// If the plan fitted and its approximation does not, or still does not.
+    std::string warning;
+    /// How to use the files, and what the target does in its own way.
+    std::vector<std::string> notes;
+    std::vector<ExportFile> files; ///< The one to look at first comes first.
+
+    /// "Estimated again: 1.20 s a step (before 1.10 s), ...". Empty unless it is approximated.
+    std::string effect(const Evaluation& original) const;
+};
+
+Export prepareExport(Study& study, const Evaluation& evaluation, Destination destination,
+                     const ExportOptions& options = {});
+
+} // namespace seamline

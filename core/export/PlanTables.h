@@ -1,0 +1,15 @@
+#pragma once
+
+#include "core/study/NodeTable.h"
+
+namespace seamline {
+
+struct PlanTable {
+    std::vector<NodeColumn> columns;
+    std::vector<std::vector<NodeCell>> rows;
+};
+
+PlanTable stageTableOf(const Evaluation& evaluation);
+PlanTable deviceTableOf(const Evaluation& evaluation);
+
+} // namespace seamline

@@ -1,0 +1,217 @@
+#include "core/base/Text.h"
+#include "core/export/LiveModelTables.h"
+#include "core/export/Quoting.h"
+#include "core/export/StageCode.h"
+#include "core/export/WeightsFile.h"
+#include "core/graph/InputRanges.h"
+#include "core/graph/Operators.h"
+
+#include <fmt/ranges.h>
+
+#include <numeric>
+#include <set>
+
+// app/python/seamline/runtime/plan.py reads the tables that this writes.
+
+namespace seamline {
+namespace {
+
+constexpr int stagesFormat = 1;
+constexpr size_t largestSourceBytes = 1 << 20;
+
+std::string tupleOf(const std::vector<int64_t>& numbers) {
+    return fmt::format("({}{})", fmt::join(numbers, ", "), numbers.size() == 1 ? "," : "");
+}
+
+/// A further keyword argument, unless the dimensions lie in memory in their own order.
+std::string orderOf(const TensorType& type) {
+    const TensorType dense = type.dense();
+    if (dense.isContiguous())
+        return {};
+    Sizes order(type.sizes.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](int64_t dim) { return dense.strides[dim]; });
+    return ", order=" + tupleOf(order);
+}
+
+std::string settingsTable(const Exported& from) {
+    const Plan& plan = from.plan();
+    const ValueId target = from.evaluation.subject->training.target;
+    std::vector<std::string> devices(plan.devices.size());
+    std::ranges::transform(plan.devices, devices.begin(),
+                           [](const DeviceChoice& device) { return pythonString(device.name); });
+    return fmt::format(R"(SETTINGS = dict(
+    devices=[{}],
+    microbatches={},
+    precision="{}",
+    trains={},
+    loss="{}",
+    target={},
+    optimizer="{}",
+    learning_rate={},
+    clip_norm={},
+)
+)",
+                       fmt::join(devices, ", "), from.microbatches(), choiceName(plan.precision),
+                       pythonBool(!plan.isInference), choiceName(plan.loss),
+                       target == none ? "None" : pythonString(from.graph().values[target].name),
+                       choiceName(plan.optimizer), pythonFloat(plan.learningRate),
+                       plan.clipNorm ? pythonFloat(*plan.clipNorm) : "None");
+}
+
+std::string inputTables(const Graph& graph, const PythonSizes& sizes) {
+    std::string text = "\n# The sizes that may vary, and what the trace has assumed of them.\nSIZES = {\n";
+    for (const auto& [key, range, input, dim] : sizes.sizes())
+        text += fmt::format(
+            "    {}: dict(input={}, dim={}, planned={}, least={}{}),\n", pythonString(key),
+            pythonString(graph.values[input].name), dim, range.value, range.least,
+            range.most == std::numeric_limits<int64_t>::max() ? "" : fmt::format(", most={}", range.most));
+    text += "}\nCONDITIONS = [\n";
+    for (const SizeCondition& condition : graph.sizeConditions)
+        if (const std::string expression = sizes.expression(condition.formula); !expression.empty())
+            text += fmt::format("    (lambda n: {}, {}),\n", expression,
+                                pythonString(afterLast(condition.source, '/')));
+    text += "]\n\n# One micro-batch.\nINPUTS = {\n";
+    for (const ValueId input : graph.inputs) {
+        const std::optional<int64_t> limit =
+            isDifferentiable(graph.type(input).dtype) ? std::nullopt : rangeOfInput(graph, input).limit;
+        text += fmt::format("    {}: dict(dtype={}, shape={}{}),\n", pythonString(graph.values[input].name),
+                            pythonType(graph.type(input).dtype), sizes.shapeOf(graph, input),
+                            limit ? fmt::format(", limit={}", *limit) : "");
+    }
+    return text + "}\n";
+}
+
+std::string stateTable(const Graph& graph) {
+    std::string text = "\nSTATE = {\n";
+    for (ValueId id = 0; id < count(graph.values); ++id) {
+        const Value& value = graph.values[id];
+        if (!isState(value.role) || value.stateNames.empty())
+            continue;
+        const std::vector aliases(value.stateNames.begin() + 1, value.stateNames.end());
+        text += fmt::format("    {}: dict(kind=\"{}\", dtype={}, shape={}{}{}{}{}{}),\n",
+                            pythonString(value.stateNames.front()),
+                            value.role == Role::Parameter ? "parameter"
+                            : value.role == Role::Buffer  ? "buffer"
+                                                          : "constant",
+                            pythonType(value.type.dtype), tupleOf(value.type.sizes), orderOf(value.type),
+                            aliases.empty() ? "" : ", aliases=" + pythonTuple(pythonStrings(aliases)),
+                            value.isTrainable ? ", trained=True" : "",
+                            value.isPersistent ? "" : ", persistent=False",
+                            graph.storageOf(id).lastWrite == none ? "" : ", written=True");
+    }
+    return text + "}\n";
+}
+
+/// By storage: the last node that a gradient flows back to it from.
+std::vector<NodeId> lastGradientSources(const Graph& graph) {
+    std::vector<NodeId> last(graph.storages.size(), none);
+    for (NodeId id = 0; id < count(graph.nodes); ++id)
+        for (const ValueId input : graph.nodes[id].inputs)
+            if (graph.nodes[id].runsBackward && passesGradient(graph.nodes[id], input))
+                last[graph.values[input].storage] = id;
+    for (const ValueId output : graph.outputs)
+        last[graph.values[output].storage] = count(graph.nodes);
+    return last;
+}
+
+std::string crossing(const Graph& graph, ValueId id, bool hasGradient, const PythonSizes& sizes) {
+    const Value& value = graph.values[id];
+    Sizes broadcast;
+    for (int dim = 0; dim < value.type.rank(); ++dim)
+        if (value.type.strides[dim] == 0 && value.type.sizes[dim] > 1)
+            broadcast.push_back(dim);
+    return fmt::format("            dict(name={}, dtype={}, shape={}{}{}{}),\n", pythonString(value.name),
+                       pythonType(value.type.dtype), sizes.shapeOf(graph, id),
+                       hasGradient ? ", gradient=True" : "", orderOf(value.type),
+                       broadcast.empty() ? "" : ", broadcast=" + tupleOf(broadcast));
+}
+
+std::string stageTable(const Evaluation& evaluation, const PythonSizes& sizes) {
+    const Graph& graph = evaluation.graph();
+    const std::vector<NodeId> gradientSources = lastGradientSources(graph);
+    std::string text = "\n\nSTAGES = [\n";
+    for (int index = 0; index < count(evaluation.program.stages); ++index) {
+        const Stage& stage = evaluation.program.stages[index];
+        std::vector<std::string> feeds(stage.feeds.size());
+        std::ranges::transform(stage.feeds, feeds.begin(),
+                               [&](ValueId input) { return pythonString(graph.values[input].name); });
+        text += fmt::format(
+            "    dict(\n        forward=stage_{},\n        rank={},\n        feeds={},\n        receives=(\n",
+            index, stage.device, pythonTuple(feeds));
+        for (const ValueId id : stage.received) {
+            const Value& value = graph.values[id];
+            if (!value.type.isKnown())
+                throw badInput("The size of '{}' depends on the data, so its receiver could not make room "
+                               "for it. Move the cut before {}.",
+                               value.name, evaluation.subject->places.nameOfCut(stage.nodes.begin));
+            text += crossing(graph, id,
+                             value.needsGradientAt(stage.nodes.begin) &&
+                                 gradientSources[value.storage] >= stage.nodes.begin,
+                             sizes);
+        }
+        text += "        ),\n        state=(\n";
+        for (const ValueId id : stage.state)
+            text += fmt::format("            {},\n", pythonString(graph.values[id].stateNames.front()));
+        text += "        ),\n    ),\n";
+    }
+    return text + "]\n";
+}
+
+void addRuntime(std::vector<ExportFile>& files) {
+    std::error_code error;
+    std::set<Path> sources;
+    for (const auto& entry :
+         std::filesystem::directory_iterator(sharedFile("python/seamline/runtime"), error))
+        if (entry.path().extension() == ".py")
+            sources.insert(entry.path());
+    if (sources.empty())
+        throw failure("{} is missing. Install Seamline again.",
+                      sharedFile("python/seamline/runtime").string());
+    for (const Path& source : sources)
+        files.push_back({.name = "seamline_runtime/" + source.filename().string(),
+                         .text = readFile(source, largestSourceBytes),
+                         .isSupport = true});
+}
+
+} // namespace
+
+void writePyTorch(const Exported& from, Export& result) {
+    const PythonSizes sizes(from.graph());
+    const std::string stages =
+        fmt::format("{}#\n# Each function below calls the operators of one stage or checkpoint. To change "
+                    "them, export again.\n\n"
+                    "import math\n\nimport torch\n\naten = torch.ops.aten\n\nFORMAT = {}\n",
+                    from.heading(result), stagesFormat) +
+        settingsTable(from) + inputTables(from.graph(), sizes) + stageFunctions(from.evaluation, sizes) +
+        stageTable(from.evaluation, sizes) + stateTable(from.graph()) + liveModelTables(from);
+    const bool hasWeights = from.options.copiesWeights && from.model.hasWeights;
+    result.files = {
+        {.name = "train.py",
+         .text = readFile(sharedFile("export/train.py"), largestSourceBytes),
+         .markOfEditedCopy = "from seamline_runtime import"},
+        {"stages.py", stages},
+        {"schedule.csv", from.scheduleCsv()},
+        {.name = "weights.safetensors", .stream = [model = from.model, hasWeights](const ByteSink& sink) {
+             streamWeights(model, hasWeights, sink);
+         }}};
+    addRuntime(result.files);
+
+    std::map<int, int> ranksPerHost;
+    for (const DeviceEstimate& device : from.evaluation.estimate.devices)
+        ++ranksPerHost[device.spec.host];
+    result.notes.push_back(
+        ranksPerHost.size() == 1
+            ? fmt::format("Start it with: torchrun --nproc-per-node {} train.py", from.devices())
+            : fmt::format("Start it on each host with: torchrun --nnodes {} --nproc-per-node {} --node-rank "
+                          "N --master-addr HOST train.py",
+                          ranksPerHost.size(), ranksPerHost.begin()->second));
+    if (!hasWeights)
+        result.notes.emplace_back("The export has no weights. Give train.py --weights with a Hugging Face "
+                                  "folder or a safetensors file.");
+    if (!from.evaluation.markers.offloads.empty())
+        result.notes.emplace_back("Its offloads copy between the operators, and not beside them, so a step "
+                                  "takes longer than estimated.");
+}
+
+} // namespace seamline

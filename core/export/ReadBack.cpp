@@ -1,0 +1,243 @@
+#include "core/export/ReadBack.h"
+
+#include "core/base/Text.h"
+#include "core/export/DeviceMaps.h"
+#include "core/export/Scripts.h"
+#include "core/rewrite/BindSizes.h"
+#include "core/target/LayerCheckpoints.h"
+
+#include <numeric>
+
+namespace seamline {
+namespace {
+
+constexpr size_t largestFileBytes = 4 << 20;
+constexpr std::string_view layoutFlag = "--pipeline-model-parallel-layout";
+constexpr std::string_view partitionVariable = "VLLM_PP_LAYER_PARTITION";
+
+bool hasOnly(std::string_view text, std::string_view letters) {
+    return text.find_first_not_of(letters) == std::string_view::npos;
+}
+
+/// Replaces each `t*3` and `(tt|)*2`, and drops the commas.
+std::string expanded(std::string_view layout) {
+    constexpr int64_t mostLetters = 1 << 20;
+    std::string letters;
+    size_t group = 0;
+    size_t repeated = 0;
+    for (size_t at = 0; at < layout.size(); ++at) {
+        if (layout[at] == '*') {
+            const size_t end = std::min(layout.find_first_not_of("0123456789", at + 1), layout.size());
+            const std::optional<int64_t> times = parseInteger(layout.substr(at + 1, end - at - 1));
+            const std::string part = letters.substr(repeated);
+            if (!times ||
+                *times > (mostLetters - std::ssize(letters)) / std::max<int64_t>(std::ssize(part), 1))
+                throw badInput("in a layout, * is followed by a number of layers.");
+            letters.resize(repeated);
+            for (int64_t time = 0; time < *times; ++time)
+                letters += part;
+            group = std::min(group, letters.size());
+            at = end - 1;
+        } else if (layout[at] == '(') {
+            group = letters.size();
+        } else if (layout[at] == ')') {
+            repeated = group;
+        } else if (layout[at] != ',' && layout[at] != '\\' && layout[at] != ' ') {
+            repeated = letters.size();
+            letters += layout[at];
+        }
+    }
+    return letters;
+}
+
+std::vector<int> layersInLayout(std::string_view layout) {
+    const std::string letters = expanded(layout);
+    if (letters.size() < 2 || letters.front() != 'E' || letters.back() != 'L' ||
+        !hasOnly(std::string_view(letters).substr(1, letters.size() - 2), "t|"))
+        throw badInput("'{}' is no layout of an embedding E, layers t and a loss L, such as \"Et*3|t*4,L\".",
+                       oneLine(layout));
+    std::vector<int> layers;
+    for (const std::string_view stage : split(letters, '|'))
+        layers.push_back(static_cast<int>(std::ranges::count(stage, 't')));
+    return layers;
+}
+
+std::vector<int> layersInPartition(std::string_view partition) {
+    std::vector<int> layers;
+    for (const std::string_view word : split(partition, ',')) {
+        const int64_t number = parseInteger(trimmed(word)).value_or(0);
+        if (number < 1 || number > 1 << 20)
+            throw badInput("'{}' is no list of layers for each stage, such as 4,4,5,3.", oneLine(partition));
+        layers.push_back(static_cast<int>(number));
+    }
+    return layers;
+}
+
+/// A layout that only names its stages has as many layers in each, but for a first and last that it states.
+std::vector<int> evenMegatronLayers(const Script& script, int devices, int layers) {
+    const auto first = script.number("--decoder-first-pipeline-num-layers");
+    const auto last = script.number("--decoder-last-pipeline-num-layers");
+    const int ends = int(script.has("--account-for-embedding-in-pipeline-split")) +
+                     int(script.has("--account-for-loss-in-pipeline-split"));
+    const auto perChunk = script.number("--num-layers-per-virtual-pipeline-stage");
+    const int stages = perChunk
+                           ? (layers + ends) / *perChunk
+                           : devices * script.number("--num-virtual-stages-per-pipeline-rank").value_or(1);
+    const int middle = stages - int(first.has_value()) - int(last.has_value());
+    const int rest = layers + ends - first.value_or(0) - last.value_or(0);
+    if (stages < 1 || stages > layers + ends || (middle > 0 ? rest % middle != 0 : rest != 0) ||
+        ((first || last) && stages != devices))
+        throw badInput("the model's {} do not divide evenly into these stages. Add {}.",
+                       counted(layers, "layer"), layoutFlag);
+    std::vector<int> counts(stages, middle > 0 ? rest / middle : 0);
+    counts.front() =
+        first.value_or(counts.front() - int(script.has("--account-for-embedding-in-pipeline-split")));
+    counts.back() = last.value_or(counts.back() - int(script.has("--account-for-loss-in-pipeline-split")));
+    return counts;
+}
+
+void requireNoSharding(const Script& script, std::initializer_list<std::string_view> flags) {
+    for (const std::string_view flag : flags)
+        if (script.number(flag).value_or(1) > 1)
+            throw badInput("it has {}, and a plan does not shard inside a stage. Take that flag out.", flag);
+}
+
+void setSize(Study& study, Plan& plan, const std::string& name, std::optional<int> size) {
+    if (!size)
+        return;
+    const Graph& graph = study.subjectFor(plan)->graph();
+    const int dim = name == "batch" ? 0 : 1;
+    if (graph.inputs.empty() || graph.type(graph.inputs.front()).rank() <= dim ||
+        graph.type(graph.inputs.front()).size(dim) != *size)
+        plan.dims[name] = *size;
+}
+
+Markers markersFor(const Division& division, const std::vector<int>& layersPerStage) {
+    const int64_t total = std::accumulate(layersPerStage.begin(), layersPerStage.end(), int64_t{0});
+    if (total != count(division.layers()))
+        throw badInput("it has {}, and the model has {}.", counted(total, "layer"), division.layers().size());
+    Markers markers;
+    for (int stage = 0, layers = 0; stage + 1 < count(layersPerStage); ++stage) {
+        const NodeId cut = division.afterLayers(layers += layersPerStage[stage]);
+        if (markers.hasCut(cut) || !std::ranges::binary_search(division.stops(), cut))
+            throw badInput("its stage {} would be empty, or end where this model cannot be cut.", stage);
+        markers.cuts.push_back(cut);
+    }
+    return markers;
+}
+
+Plan withStages(Study& study, Plan plan, const Markers& markers, int devices) {
+    const int stages = count(markers.cuts) + 1;
+    if (stages % devices != 0)
+        throw badInput("its {} do not divide among {}.", counted(stages, "stage"),
+                       counted(devices, "device"));
+    plan.schedule = stages == devices ? Schedule::OneForwardOneBackward : Schedule::Interleaved;
+    plan.customOrder.clear();
+    plan.devices = resized(plan.devices, devices, study.machine());
+    storeMarkers(markers, study.subjectFor(plan)->places, plan);
+    return plan;
+}
+
+std::optional<SharedRecompute> recomputeIn(const Script& script) {
+    using enum SharedRecompute::Method;
+    if (script.value("--recompute-granularity") == "full")
+        return SharedRecompute{script.value("--recompute-method") == "block" ? FirstLayers : Groups,
+                               script.number("--recompute-num-layers").value_or(1)};
+    // Its other modules are parts of fused kernels, or save too little to plan with.
+    return std::ranges::count(script.values("--recompute-modules"), "mlp") > 0
+               ? std::optional(SharedRecompute{Mlps})
+               : std::nullopt;
+}
+
+Plan withMegatron(Study& study, Plan plan, const std::string& text) {
+    const Script script(text);
+    const bool isScript = text.find("--") != std::string::npos;
+    requireNoSharding(
+        script, {"--tensor-model-parallel-size", "--context-parallel-size", "--expert-model-parallel-size"});
+    plan = withInference(plan, false);
+    setSize(study, plan, "batch", script.number("--micro-batch-size"));
+    setSize(study, plan, "seq", script.number("--seq-length"));
+    if (const auto samples = script.number("--global-batch-size"))
+        plan.globalBatch = *samples;
+    if (script.has("--bf16") || script.has("--fp16"))
+        plan.precision = script.has("--bf16") ? Precision::Bf16Mixed : Precision::Fp16Mixed;
+    if (script.has("--optimizer"))
+        plan.optimizer = script.value("--optimizer") == "sgd" ? Optimizer::Sgd : Optimizer::AdamW;
+    plan.learningRate = script.real("--lr").value_or(plan.learningRate);
+    if (const auto norm = script.real("--clip-grad"))
+        plan.clipNorm = *norm > 0 ? norm : std::nullopt;
+
+    const std::shared_ptr<const Subject> subject = study.subjectFor(plan);
+    const Division& division = subject->divisionFor(Target::Megatron);
+    const std::optional<int> devices = script.number("--pipeline-model-parallel-size");
+    if (const int stated = script.number("--num-layers").value_or(count(division.layers()));
+        stated != count(division.layers()))
+        throw badInput("it has {}, and the model has {}.", counted(stated, "layer"),
+                       division.layers().size());
+    const std::vector<int> layers =
+        !isScript                ? layersInLayout(script.firstWord())
+        : script.has(layoutFlag) ? layersInLayout(script.value(layoutFlag))
+                                 : evenMegatronLayers(script, devices.value_or(1), count(division.layers()));
+    Markers markers = markersFor(division, layers);
+    if (const std::optional<SharedRecompute> recompute = recomputeIn(script))
+        markers.regions = LayerCheckpoints(subject->graph(), division, Target::Megatron, markers.cuts)
+                              .regionsOf(*recompute);
+    // A bare layout with several stages for each of the plan's devices is interleaved.
+    const int given = count(plan.devices);
+    return withStages(study, plan, markers,
+                      devices.value_or(given > 1 && count(layers) % given == 0 ? given : count(layers)));
+}
+
+Plan withVllm(Study& study, Plan plan, const std::string& text) {
+    const Script script(text);
+    requireNoSharding(script, {"--tensor-parallel-size", "-tp"});
+    plan = withInference(plan, true);
+    const std::optional<int> length = script.number("--max-model-len");
+    setSize(study, plan, "seq", length);
+    if (const auto tokens = script.number("--max-num-batched-tokens"); tokens && length)
+        setSize(study, plan, "batch", std::max(*tokens / *length, 1));
+    if (const std::optional<DType> dtype = findDType(script.value("--dtype")))
+        plan.precision = dtype == DType::BFloat16  ? Precision::Bf16
+                         : dtype == DType::Float16 ? Precision::Fp16Mixed
+                                                   : Precision::Fp32;
+    const std::vector<int> layers =
+        layersInPartition(script.has(partitionVariable) ? script.value(partitionVariable) : text);
+    return withStages(study, plan, markersFor(study.subjectFor(plan)->divisionFor(Target::Vllm), layers),
+                      count(layers));
+}
+
+} // namespace
+
+Layout recogniseLayout(std::string text) {
+    constexpr std::string_view byteOrderMark = "\xef\xbb\xbf";
+    text = trimmed(std::string_view(text).substr(text.starts_with(byteOrderMark) ? byteOrderMark.size() : 0));
+    const auto has = [&](std::string_view word) { return text.find(word) != std::string::npos; };
+    if (text.starts_with('{'))
+        return {Target::Accelerate, text};
+    if (has(partitionVariable) || (!text.empty() && hasOnly(text, "0123456789, ")))
+        return {Target::Vllm, text};
+    if (has("--pipeline-model-parallel-") || (has("E") && hasOnly(text, "EtmL|*(),0123456789\\\"'")))
+        return {Target::Megatron, text};
+    throw badInput("this is no Megatron layout (\"Et*3|t*4,L\"), device_map ({{\"layers.0\": 0, ...}}) or "
+                   "vLLM partition (4,4,5,3), and no script that sets one.");
+}
+
+Layout layoutFrom(const std::string& fileOrText) {
+    std::error_code ignored;
+    const bool isPath = fileOrText.find_first_of("./") != std::string::npos &&
+                        fileOrText.find_first_of("{ =") == std::string::npos;
+    if (!isPath && !std::filesystem::exists(fileOrText, ignored))
+        return recogniseLayout(fileOrText);
+    requireReadableFile(fileOrText);
+    return withContext(fileOrText, [&] { return recogniseLayout(readFile(fileOrText, largestFileBytes)); });
+}
+
+Plan withLayout(Study& study, Plan plan, const Layout& layout) {
+    plan.cuts = plan.checkpoints = plan.offloads = {};
+    plan.pins = {};
+    return layout.target == Target::Megatron ? withMegatron(study, plan, layout.text)
+           : layout.target == Target::Vllm   ? withVllm(study, plan, layout.text)
+                                             : withDeviceMap(study, plan, layout.text);
+}
+
+} // namespace seamline

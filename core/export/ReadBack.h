@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/study/Study.h"
+
+namespace seamline {
+
+/// What users run today, for a plan to start from.
+struct Layout {
+    Target target = Target::Megatron;
+    std::string text;
+};
+
+/// A Megatron layout or script, a `device_map` in JSON or as Python prints it, or a vLLM partition or script.
+/// Throws for any other text.
+Layout recogniseLayout(std::string text);
+/// The same for the file of that name, if there is one.
+Layout layoutFrom(const std::string& fileOrText);
+
+/// The plan with all that the layout says: its cuts and number of devices and, if it has them, its
+/// checkpoints, sizes and precision. Throws if the layout is for another model.
+Plan withLayout(Study& study, Plan plan, const Layout& layout);
+
+} // namespace seamline

@@ -1,0 +1,53 @@
+#include "core/export/Writers.h"
+
+#include "core/base/Text.h"
+#include "core/base/Units.h"
+
+#include <fmt/ranges.h>
+
+namespace seamline {
+
+std::optional<int64_t> Exported::sequenceLength() const {
+    if (graph().inputs.empty())
+        return std::nullopt;
+    const TensorType& first = graph().type(graph().inputs.front());
+    return first.rank() == 2 && !isDifferentiable(first.dtype) ? std::optional(first.size(1)) : std::nullopt;
+}
+
+std::string Exported::modelName() const {
+    const std::string& reference = plan().model;
+    const bool isPath = reference.starts_with('/') || reference.find(":/") != std::string::npos;
+    return isPath ? std::string(afterLast(reference, '/')) : reference;
+}
+
+std::string Exported::heading(const Export& result) const {
+    // Python looks for a file's encoding in its first two lines, so no name may stand there.
+    std::string text = fmt::format("# A Seamline plan for {}.\n#\n", titleOf(result.destination));
+    const auto line = [&](const std::string& words) { text += fmt::format("# {}\n", oneLine(words)); };
+    line(fmt::format("Model: {}", modelName()));
+    line(fmt::format("Plan: {} on {}, {}, {} of {}", outlineOf(plan()), formatDevices(plan().devices),
+                     choiceName(plan().precision), counted(microbatches(), "micro-batch"), batch()));
+    std::vector<std::string> peaks;
+    peaks.reserve(evaluation.estimate.devices.size());
+    for (const DeviceEstimate& device : evaluation.estimate.devices)
+        peaks.push_back(formatBytes(device.peak.total()));
+    line(fmt::format("Estimated: {} a step, with peaks of {}", formatSeconds(evaluation.estimate.stepSeconds),
+                     fmt::join(peaks, ", ")));
+    for (const std::string& change : result.changes)
+        line("Approximated: " + change);
+    if (!result.warning.empty())
+        line("Warning: " + result.warning);
+    return text;
+}
+
+std::string Exported::scheduleCsv() const {
+    PassOrder order = evaluation.program.passOrder();
+    if (!evaluation.program.trains)
+        for (int microbatch = 0; microbatch < microbatches(); ++microbatch)
+            for (int stage = stages() - 1; stage >= 0; --stage)
+                order[evaluation.program.stages[stage].device].push_back(
+                    {PassKind::Backward, stage, microbatch});
+    return fmt::format("{}\n", fmt::join(formatPassOrder(order), "\n"));
+}
+
+} // namespace seamline

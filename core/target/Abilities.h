@@ -1,0 +1,48 @@
+#pragma once
+
+#include "core/plan/Plan.h"
+
+namespace seamline {
+
+/// What a framework can be told. docs/exports.md names the versions that this holds for.
+struct Abilities {
+    enum class Cuts : uint8_t {
+        Anywhere,
+        AroundLayers,  ///< A stage may have only the embedding, or only the head.
+        BetweenLayers, ///< Each stage has a layer.
+        AroundParts,   ///< As AroundLayers, or between the outline's modules if the model has no one stack.
+        BetweenModules,
+    };
+    enum class Checkpoints : uint8_t {
+        Anywhere,
+        AnyLayers,
+        FirstOfEachStage,
+        SameInEachStage,
+        AllOrNone,
+        None,
+    };
+
+    std::string_view title;
+    bool trains = true;
+    Cuts cuts = Cuts::Anywhere;
+    Checkpoints checkpoints = Checkpoints::Anywhere;
+    std::vector<Schedule> schedules;
+    std::vector<Precision> precisions; ///< The first stands in for those that it lacks.
+    bool hasSgd = true;
+    bool splitsTies = true; ///< A weight may be used in several stages.
+};
+
+const Abilities& abilitiesOf(Target target);
+
+/// Whether the plan is for a target that cannot express every plan.
+inline bool isConstrained(const Plan& plan) {
+    return plan.target && *plan.target != Target::PyTorch;
+}
+
+/// Whether the target can run so many stages and micro-batches under this schedule, with equal devices.
+bool canSchedule(Target target, const Plan& plan, int stages, int microbatches);
+
+/// The only layers per stage that the target has for the plan's schedule, or nothing if it takes any.
+std::vector<int> fixedLayersPerStage(Target target, const Plan& plan, int stages, int layers);
+
+} // namespace seamline

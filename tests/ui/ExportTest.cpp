@@ -1,0 +1,130 @@
+#include "Suites.h"
+#include "tests/driver/WindowDriver.h"
+#include "ui/window/ExportDialog.h"
+#include "ui/window/LayoutDialog.h"
+
+#include <QClipboard>
+#include <QLabel>
+#include <QListWidget>
+#include <QPlainTextEdit>
+#include <QTemporaryDir>
+
+using namespace seamline;
+using Texts = std::vector<std::string>;
+
+namespace {
+
+/// Opens the dialog, and returns its verdict on the target.
+QString showExport(const WindowDriver& user, Destination destination) {
+    user.click(user.window.findChild<QPushButton*>("export"));
+    auto* list = user.named<QListWidget>("Target");
+    QTest::mouseClick(list->viewport(), Qt::LeftButton, {},
+                      list->visualItemRect(list->item(static_cast<int>(destination))).center());
+    const auto* verdict = user.named<QLabel>("Fidelity");
+    return QTest::qWaitFor([&] { return verdict->text().contains(':'); }, traceTimeoutMs) ? verdict->text() : "";
+}
+
+void planFor(const WindowDriver& user, Target target) {
+    user.document().change("For", [target](Study&, Plan plan) {
+        plan.target = target;
+        return plan;
+    });
+}
+
+} // namespace
+
+class ExportTest : public QObject {
+    Q_OBJECT
+
+private slots:
+    void previewsCopiesAndTakesOverAnApproximation() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        user.click(user.pillBefore("h.4"));
+        user.key(Qt::Key_Down, Qt::ShiftModifier);
+        QCOMPARE(showExport(user, Destination::Megatron), "Megatron-LM: approximated");
+        const QString details = user.named<QPlainTextEdit>("What to know")->toPlainText();
+        QVERIFY2(details.contains("moves to transformer.h.4") && details.contains("Estimated again"),
+                 qPrintable(details));
+        QVERIFY(user.choose("Copy"));
+        QVERIFY(QApplication::clipboard()->text().contains("'Et*4|t*4,L'"));
+        QCOMPARE(QApplication::clipboard()->text(), user.named<QPlainTextEdit>("Preview")->toPlainText());
+
+        QVERIFY(user.choose("Plan for this target"));
+        QTRY_COMPARE(user.named<QLabel>("Fidelity")->text(), "Megatron-LM: exact");
+        QCOMPARE(user.document().plan().target, Target::Megatron);
+        QCOMPARE(user.document().plan().cuts, Texts{"transformer.h.4"});
+    }
+
+    void saysWhyItCannotExport() {
+        WindowDriver user;
+        QVERIFY(user.openSample("resnet-18"));
+        QCOMPARE(showExport(user, Destination::Vllm), "vLLM: not expressible");
+        QVERIFY(user.named<QPlainTextEdit>("What to know")->toPlainText().contains("one stack of layers"));
+        for (const QPushButton* button : user.window.findChild<ExportDialog*>()->findChildren<QPushButton*>())
+            QCOMPARE(button->isEnabled(), button->text() == "Close");
+    }
+
+    void asksBeforeItReplacesAFile() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        const QTemporaryDir folder;
+        const Path file = folder.filePath("plan.dot").toStdString();
+        writeFileAtomically(file, "mine");
+        QCOMPARE(showExport(user, Destination::Dot), "Graphviz DOT: exact");
+        auto* dialog = user.window.findChild<ExportDialog*>();
+        dialog->saveTo(folder.path());
+        QVERIFY(user.choose("Cancel"));
+        QCOMPARE(readFile(file, 1 << 20), "mine");
+        dialog->saveTo(folder.path());
+        QVERIFY(user.choose("Replace"));
+        QTRY_VERIFY(user.named<QLabel>("Status")->text().startsWith("Saved to"));
+        QVERIFY(readFile(file, 1 << 20).starts_with("digraph"));
+    }
+
+    void editsKeepToTheTarget() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        planFor(user, Target::Megatron);
+        const auto plan = [&] { return user.document().plan(); };
+        const auto checkpointed = [&] { return user.document().evaluation().markers.regions; };
+        // One layer of each stage, since both stages have the same number.
+        QCOMPARE(checkpointed(), (std::vector{user.nodes("h.0"), user.nodes("h.1"), user.nodes("h.4"), user.nodes("h.5")}));
+
+        user.drag(user.pillBefore("h.4"), {user.pillBefore("h.4").x(), user.card("h.2").y() + 4}, Qt::ShiftModifier);
+        QCOMPARE(plan().cuts, Texts{"transformer.h.3"});
+        user.key(Qt::Key_Up, Qt::ShiftModifier);
+        QCOMPARE(plan().cuts, Texts{"transformer.h.2"});
+        QCOMPARE(checkpointed(), (std::vector{user.nodes("h.0"), user.nodes("h.1"), user.nodes("h.2"), user.nodes("h.3")}));
+
+        user.click(user.card("h.3"));
+        user.key(Qt::Key_C);
+        QCOMPARE(checkpointed(), (std::vector{user.nodes("h.0"), user.nodes("h.2")}));
+        QVERIFY2(user.window.problem().contains("Megatron-LM checkpoints"), qPrintable(user.window.problem()));
+    }
+
+    void startsFromALayout() {
+        WindowDriver user;
+        QVERIFY(user.openSample("gpt-small"));
+        const Plan before = user.document().plan();
+        QVERIFY(user.command("start from a layout"));
+        auto* text = user.named<QPlainTextEdit>("Layout");
+        text->setPlainText("Et*2|t*5,L");
+        QVERIFY(user.choose("Use it"));
+        QTRY_VERIFY(user.named<QLabel>("Problem")->text().contains("7 layers, and the model has 8"));
+        QCOMPARE(user.document().plan(), before);
+
+        text->setPlainText("Et*2|t*5|t,L");
+        QVERIFY(user.choose("Use it"));
+        QTRY_COMPARE(user.document().plan().cuts, (Texts{"transformer.h.2", "transformer.h.7"}));
+        QCOMPARE(user.document().plan().devices.size(), 3U);
+        user.document().undoStack().undo();
+        QCOMPARE(user.document().plan(), before);
+    }
+};
+
+std::unique_ptr<QObject> makeExportTest() {
+    return std::make_unique<ExportTest>();
+}
+
+#include "ExportTest.moc"

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ui/document/Document.h"
+
+#include <QDialog>
+
+class QLabel;
+class QPlainTextEdit;
+
+namespace seamline {
+
+/// Takes a Megatron layout, a `device_map` or a vLLM partition, and makes it the plan in one undo step.
+class LayoutDialog : public QDialog {
+    Q_OBJECT
+
+public:
+    LayoutDialog(Document& document, QWidget* parent);
+
+    /// Stays open, with the reason, if the text is refused.
+    void accept() override;
+
+private:
+    void load();
+
+    Document& m_document;
+    QPlainTextEdit* m_text;
+    QLabel* m_problem;
+};
+
+} // namespace seamline
