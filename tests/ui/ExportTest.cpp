@@ -70,7 +70,7 @@ private slots:
         QVERIFY(user.openSample("gpt-small"));
         const QTemporaryDir folder;
         const Path file = folder.filePath("plan.dot").toStdString();
-        writeFileAtomically(file, "mine");
+        writeFileAtomically(file, {"mine"});
         QCOMPARE(showExport(user, Destination::Dot), "Graphviz DOT: exact");
         auto* dialog = user.window.findChild<ExportDialog*>();
         dialog->saveTo(folder.path());

@@ -1,0 +1,119 @@
+"""Gives exports to the real frameworks, whose own code says where each layer lands."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+
+import seamline as package
+from harness import MICROBATCHES, SAMPLES, Case, repeated, report, seamline
+from launching import SGD, Script, assert_like_eager, output_of, torchrun
+from random_plans import STAGES_PER_DEVICE
+from zoo import TEXT
+
+HERE = Path(__file__).parent
+THREE = ["--devices", "3xa100-80gb", "--split", "layers.1", "--split", "layers.4"]
+FOUR_ON_TWO = ["--devices", "2xa100-80gb", *repeated("--split", ["layers.1", "layers.2", "layers.5"])]
+
+
+def python_of(environment):
+    return HERE / ".pixi" / "envs" / environment / "bin" / "python"
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    """Its path is in the `data` folder of a Hugging Face folder."""
+    torch.manual_seed(0)
+    folder = tmp_path_factory.mktemp("llama")
+    config = transformers.LlamaConfig(
+        num_hidden_layers=6, hidden_size=64, num_attention_heads=4, intermediate_size=128, **TEXT
+    )
+    model, ids = transformers.LlamaForCausalLM(config), torch.randint(config.vocab_size, (SAMPLES, 16))
+    model.save_pretrained(folder)
+    (folder / "data").mkdir()
+    path = package.save(model, {"input_ids": ids[:2]}, folder / "data" / "llama.pt2", loss="causal-lm")
+    return Case(model, {"input_ids": ids}, "causal-lm", ids).save_inputs(path)
+
+
+@pytest.fixture
+def ask(llama, tmp_path):
+    def each_rank(target, *flags, ranks=None):
+        plan, folder = tmp_path / "plan.json", tmp_path / "export"
+        planned = report("plan", llama.path, "-o", plan, "--microbatches", MICROBATCHES, *flags)
+        assert report("export", plan, "--to", target, "-o", folder)["fidelity"] == "exact"
+        ranks = ranks or len(planned["devices"])
+        python = python_of(target if target in ["colossalai", "torchtitan"] else "common")
+        variables = {"PATH": f"{python.parent}:/usr/bin:/bin", "DS_ACCELERATOR": "cpu"}
+        script = [HERE / f"in_{target}.py", folder, llama.path.parents[1]]
+        output_of(torchrun(ranks, *script, python=python, env=variables))
+        answers = [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(ranks)]
+        return {key: [answer[key] for answer in answers] for key in answers[0]}
+
+    return each_rank
+
+
+def eager_losses(case):
+    return pytest.approx(case.eager(2, lambda parameters: torch.optim.SGD(parameters, lr=0.5))[0], rel=1e-5)
+
+
+def test_megatron(ask):
+    regions = repeated("--checkpoint", [f"layers.{index}" for index in [0, 1, 2, 4, 5]])
+    found = ask("megatron", *THREE, *regions, "--precision", "bf16-mixed")
+    assert found["stages"] == [[[0]], [[1, 2, 3]], [[4, 5]]]
+    assert found["recompute"][0] == ["full", "block", 2]
+    assert (found["batch"][0], found["dtype"][0]) == ([2, SAMPLES, 16], "torch.bfloat16")
+
+
+def test_megatron_interleaved(ask):
+    found = ask("megatron", *FOUR_ON_TWO, "--schedule", "interleaved", "--checkpoint", "layers.*.mlp")
+    assert found["stages"] == [[[0], [2, 3, 4]], [[1], [5]]]
+    assert found["recompute"][0] == ["selective", None, None]
+
+
+def test_deepspeed_trains(ask, llama):
+    regions = repeated("--checkpoint", ["layers.0", "layers.2", "layers.5"])
+    found = ask("deepspeed", *THREE, *regions, "--optimizer", "sgd", "--lr", 0.5)
+    assert found["stages"] == [[[0]], [[1, 2, 3]], [[4, 5]]]
+    assert found["checkpointed"] == [[0], [2], [5]]
+    assert found["losses"][0] == eager_losses(llama)
+
+
+def test_colossalai_trains(ask, llama):
+    regions = repeated("--checkpoint", ["layers.1", "layers.2", "layers.4"])
+    found = ask("colossalai", *THREE, *regions, "--optimizer", "sgd", "--lr", 0.5)
+    assert found["layers"] == [[0], [1, 2, 3], [4, 5]]
+    assert found["checkpointed"] == [[], [1, 2], [4]]
+    assert found["losses"][-1] == eager_losses(llama)
+
+
+@pytest.mark.parametrize("schedule", STAGES_PER_DEVICE)
+def test_torchtitan(ask, tmp_path, schedule):
+    loops = STAGES_PER_DEVICE[schedule] == 2
+    found = ask("torchtitan", *(FOUR_ON_TWO if loops else THREE), "--schedule", schedule, "--checkpoint", "layers.*")
+    if schedule in ["zbv", "dualpipev"]:
+        assert found["stages"] == [[[0], [5]], [[1], [2, 3, 4]]]
+        assert found["ends"] == [["tok_embeddings", "norm", "lm_head"], []]
+    else:
+        assert found["stages"] == ([[[0], [2, 3, 4]], [[1], [5]]] if loops else [[[0]], [[1, 2, 3]], [[4, 5]]])
+        assert (found["ends"][0], found["ends"][-1]) == (["tok_embeddings"], ["norm", "lm_head"])
+    assert (found["tokens"][0], found["recomputes"][0]) == ([2 * 16, SAMPLES * 16], True)
+    seamline("export", tmp_path / "plan.json", "--to", "pytorch", "-o", tmp_path / "ours")
+    assert found["passes"] == [row.split(",") for row in (tmp_path / "ours" / "schedule.csv").read_text().split()]
+
+
+def test_accelerate(ask, llama):
+    found = ask("accelerate", *THREE, "--inference", "--microbatches", 1, "--precision", "bf16", ranks=1)
+    expected = {"embed_tokens": 0, "norm": 2, "weight": 2} | dict(zip("012345", [0, 1, 1, 1, 2, 2], strict=True))
+    names = llama.model.state_dict()
+    assert found["devices"] == [{name: expected[name.replace("layers.", "").split(".")[1]] for name in names}]
+    assert found["dtype"] == ["torch.bfloat16"]
+
+
+@pytest.mark.parametrize("schedule", ["1f1b", "zbv"])
+@pytest.mark.parametrize("environment", ["torchtitan"])
+def test_the_exported_script_in_another_release_of_pytorch(llama, tmp_path, environment, schedule):
+    script = Script(llama, tmp_path, *SGD, "--devices", "2xcpu", "--schedule", schedule, "--checkpoint", "layers.*")
+    output = output_of(torchrun(2, *script.command(2), python=python_of(environment)))
+    assert_like_eager(llama, script.results(output), steps=2)
