@@ -36,6 +36,14 @@ if(SEAMLINE_CUDA)
     target_link_libraries(LibTorch INTERFACE LibTorchCuda CudaRuntime Nvtx ${CMAKE_DL_LIBS}
         "-Wl,--push-state,--no-as-needed" ${torch_cuda_LIBRARY} "-Wl,--pop-state")
     target_compile_definitions(LibTorch INTERFACE SEAMLINE_CUDA)
+    # Without NCCL, collectives between GPUs are plain copies. A pip installation has it beside `torch`.
+    find_path(Nccl_INCLUDE nccl.h HINTS ${NCCL_ROOT} ${TORCH_ROOT}/../nvidia/nccl PATH_SUFFIXES include)
+    find_library(nccl_LIBRARY NAMES nccl libnccl.so.2 HINTS ${NCCL_ROOT} ${TORCH_ROOT}/../nvidia/nccl PATH_SUFFIXES lib)
+    if(Nccl_INCLUDE AND nccl_LIBRARY)
+        target_include_directories(LibTorch INTERFACE ${Nccl_INCLUDE})
+        target_link_libraries(LibTorch INTERFACE ${nccl_LIBRARY})
+        target_compile_definitions(LibTorch INTERFACE SEAMLINE_NCCL)
+    endif()
 endif()
 
 if(SEAMLINE_GUI)

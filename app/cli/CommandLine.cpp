@@ -95,6 +95,17 @@ void addPlan(CLI::App& app, PlanOptions& options) {
     addRepeated(command, "--checkpoint", options.checkpoints, "RANGE",
                 "Recompute PLACE, PLACE..PLACE or each of layers.*");
     addRepeated(command, "--offload", options.offloads, "RANGE", "Keep what a range saves in host memory");
+    addRepeated(command, "--chunk", options.chunks, "RANGE[:N]",
+                "Run a range in N slices (default 8), or with `auto` what it takes to fit");
+    addRepeated(command, "--clean", options.cleanups, "PASS",
+                fmt::format("Clean the graph up: all, or {}", fmt::join(namesOf<Cleanup>(), ", ")));
+    command.add_option("--tp", options.tensorDegree, "Tensor ranks for each stage, or auto");
+    command.add_flag("--sp", options.dividesSequence,
+                     "Also divide norms and dropout among them, along the sequence");
+    command.add_option("--dp", options.dataDegree, "Replicas, each with its own micro-batches, or auto");
+    command.add_option("--zero", options.zeroStage,
+                       "Divide among replicas: 1 the optimizer, 2 also gradients, 3 also weights; or auto");
+    command.add_option("--ep", options.expertDegree, "Replicas that divide the experts among them, or auto");
     command.add_flag("--drop-own-checkpoints", options.dropsOwnCheckpoints,
                      "Leave out those that the model asks for");
     addRepeated(command, "--dim", options.dims, "NAME=N", "Set a dynamic size, such as batch or seq");
@@ -112,7 +123,8 @@ void addPlan(CLI::App& app, PlanOptions& options) {
         .add_option("--stages", options.stages,
                     "Stages to balance (default: the schedule's one or two for each device)")
         ->check(CLI::Range(1, 1'000'000).description(""));
-    command.add_option("--microbatches", options.microbatches, "Micro-batches per step (default 8)");
+    command.add_option("--microbatches", options.microbatches,
+                       "Micro-batches per step and replica (default 8)");
     command.add_option("--global-batch", options.globalBatch, "Samples per step");
     command.add_option("--precision", options.precision,
                        "fp32, bf16, bf16-mixed, fp16-mixed or bf16-autocast (default: the file's)");

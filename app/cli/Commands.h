@@ -33,6 +33,13 @@ struct PlanOptions {
     std::vector<std::string> splits;
     std::vector<std::string> checkpoints;
     std::vector<std::string> offloads;
+    std::vector<std::string> chunks;
+    std::vector<std::string> cleanups;
+    std::string tensorDegree;
+    std::string dataDegree;
+    std::string expertDegree;
+    std::string zeroStage;
+    bool dividesSequence = false;
     std::vector<std::string> dims;
     std::string devices;
     std::string memory;

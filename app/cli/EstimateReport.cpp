@@ -27,6 +27,14 @@ Json toJson(const MemoryUse& use) {
             {"activation_bytes", use.activationBytes}};
 }
 
+Json toJson(const Sharding& sharding) {
+    return {{"tp", sharding.tensor},
+            {"sp", sharding.sequence},
+            {"dp", sharding.data},
+            {"ep", sharding.expert},
+            {"zero", sharding.zero}};
+}
+
 Json toJson(const Remedy& remedy) {
     return {{"summary", remedy.summary},
             {"flags", remedy.flags},
@@ -72,7 +80,7 @@ Json stageJson(const Evaluation& evaluation, int index) {
                 {"latency_seconds", spec.latencySeconds},
                 {"basis", spec.isMeasured ? "measured" : "estimated"}};
     }
-    return {{"device", stage.device},
+    return {{"device", stage.device * evaluation.plan.sharding.width()},
             {"first", evaluation.subject->places.first(stage.nodes)},
             {"last", evaluation.subject->places.last(stage.nodes)},
             {"send_bytes", evaluation.bytesCrossing(index)},
@@ -88,7 +96,7 @@ void printStages(const Evaluation& evaluation) {
     for (int index = 0; index < stages; ++index) {
         const NodeRange nodes = evaluation.program.stages[index].nodes;
         const StageProfile& profile = evaluation.estimate.stages[index];
-        table.add({std::to_string(index), std::to_string(evaluation.program.stages[index].device),
+        table.add({std::to_string(index), evaluation.ranksAt(evaluation.program.stages[index].device),
                    evaluation.subject->places.first(nodes), evaluation.subject->places.last(nodes),
                    formatSeconds(profile.forward().seconds), formatSeconds(profile.backward().seconds),
                    std::string(profile.time().basis()), formatBytes(evaluation.bytesCrossing(index)),
@@ -97,15 +105,17 @@ void printStages(const Evaluation& evaluation) {
     table.print();
 }
 
-void printDevices(const Estimate& estimate) {
+void printDevices(const Evaluation& evaluation) {
+    const Estimate& estimate = evaluation.estimate;
     Table table(
         {"Device", "Weights", "Gradients", "Optimizer", "Activations", "Peak", "Reserve", "Capacity", ""}, 1);
     for (int index = 0; index < count(estimate.devices); ++index) {
         const DeviceEstimate& device = estimate.devices[index];
-        table.add({fmt::format("{} {}", index, device.spec.name), formatBytes(device.peak.weightBytes),
-                   formatBytes(device.peak.gradientBytes), formatBytes(device.peak.optimizerBytes),
-                   formatBytes(device.peak.activationBytes), formatBytes(device.peak.total()),
-                   formatBytes(device.spec.reserveBytes), formatBytes(device.spec.capacityBytes),
+        table.add({fmt::format("{} {}", evaluation.ranksAt(index), device.spec.name),
+                   formatBytes(device.peak.weightBytes), formatBytes(device.peak.gradientBytes),
+                   formatBytes(device.peak.optimizerBytes), formatBytes(device.peak.activationBytes),
+                   formatBytes(device.peak.total()), formatBytes(device.spec.reserveBytes),
+                   formatBytes(device.spec.capacityBytes),
                    device.spareBytes() >= 0 ? "fits" : formatBytes(-device.spareBytes()) + " over"});
     }
     table.print();
@@ -113,8 +123,8 @@ void printDevices(const Estimate& estimate) {
 
 void printPeak(const Evaluation& evaluation, int device) {
     const PeakReport peak = peakOf(evaluation, device);
-    fmt::print("\nDevice {} peaks {} into the step, in {}.\n", device, formatSeconds(peak.seconds),
-               peak.where(evaluation.graph()));
+    fmt::print("\nDevice {} peaks {} into the step, in {}.\n", evaluation.ranksAt(device),
+               formatSeconds(peak.seconds), peak.where(evaluation.graph()));
     Table table({"Kind", "Tensor", "Type", "Copies", "Bytes"}, 3);
     for (const auto& [kind, bytes] : peak.bytesByKind())
         table.add({std::string(nameOf(kind)), "(all)", "", "", formatBytes(bytes)});
@@ -126,12 +136,21 @@ void printPeak(const Evaluation& evaluation, int device) {
 
 void printAsTables(const Evaluation& evaluation, const ReportOptions& options) {
     const Estimate& estimate = evaluation.estimate;
+    if (evaluation.plan.sharding != Sharding())
+        fmt::print("Sharding: {}. The figures are for each rank.\n", evaluation.plan.sharding.toString());
+    // What stays replicated is a notice.
+    for (const RewriteNote& note : evaluation.subject->training.notes)
+        if (note.kind != RewriteNote::Kind::Replicated)
+            fmt::print("{}\n", note.toString());
+    if (evaluation.plan.sharding != Sharding() || !evaluation.subject->training.notes.empty())
+        fmt::print("\n");
     printStages(evaluation);
     fmt::print("\n");
-    printDevices(estimate);
+    printDevices(evaluation);
     for (int device = 0; device < count(estimate.devices); ++device)
         if (const int64_t bytes = estimate.devices[device].hostBytes; bytes > 0)
-            fmt::print("Device {} keeps up to {} in host memory.\n", device, formatBytes(bytes));
+            fmt::print("Device {} keeps up to {} in host memory.\n", evaluation.ranksAt(device),
+                       formatBytes(bytes));
     for (int device = 0; options.explainsMemory && device < count(estimate.devices); ++device)
         printPeak(evaluation, device);
 
@@ -151,22 +170,30 @@ void printAsTables(const Evaluation& evaluation, const ReportOptions& options) {
 Json estimateJson(const Evaluation& evaluation, const ReportOptions& options, const Json& more) {
     const Estimate& estimate = evaluation.estimate;
     Json devices = Json::array();
-    for (int index = 0; index < count(estimate.devices); ++index) {
-        const DeviceEstimate& device = estimate.devices[index];
-        Json json = {
-            {"name", device.spec.name},
-            {"host", device.spec.host},
-            {"peak_bytes", device.peak.total()},
-            {"peak_basis", device.peakBasis()},
-            {"capacity_bytes", device.spec.capacityBytes},
-            {"reserve_bytes", device.spec.reserveBytes},
-            {"offloaded_bytes", device.hostBytes},
-            {"measured_on", device.spec.measured ? Json(device.spec.measured->identity.toString()) : Json()}};
+    const Sharding& sharding = evaluation.plan.sharding;
+    Json memory = Json::object();
+    for (int rank = 0; rank < count(evaluation.ranks); ++rank) {
+        const DeviceSpec& spec = evaluation.ranks[rank];
+        const DeviceEstimate& device = evaluation.estimateOf(rank);
+        Json json = {{"name", spec.name},
+                     {"host", spec.host},
+                     {"peak_bytes", device.peak.total()},
+                     {"peak_basis", device.peakBasis()},
+                     {"capacity_bytes", spec.capacityBytes},
+                     {"reserve_bytes", spec.reserveBytes},
+                     {"offloaded_bytes", device.hostBytes},
+                     {"measured_on", spec.measured ? Json(spec.measured->identity.toString()) : Json()}};
         json.update(toJson(device.peak));
-        if (options.explainsMemory)
-            json.update(memoryJson(evaluation, index));
+        if (options.explainsMemory && rank % sharding.width() == 0)
+            memory = memoryJson(evaluation, rank / sharding.width());
+        json.update(memory);
         devices.push_back(std::move(json));
     }
+    Json rewrites = Json::array();
+    for (const RewriteNote& note : evaluation.subject->training.notes)
+        rewrites.push_back({{"kind", nameOf(note.kind)}, {"text", note.text}, {"places", note.places}});
+    std::vector<std::string> chunks(evaluation.plan.chunks.size());
+    std::ranges::transform(evaluation.plan.chunks, chunks.begin(), &Chunk::toString);
     Json stages = Json::array();
     for (int index = 0; index < count(estimate.stages); ++index)
         stages.push_back(stageJson(evaluation, index));
@@ -177,10 +204,13 @@ Json estimateJson(const Evaluation& evaluation, const ReportOptions& options, co
                  {"idle_fraction", estimate.idleFraction},
                  {"fits", estimate.fits()},
                  {"schedule", choiceName(evaluation.plan.schedule)},
-                 {"batch", evaluation.samplesPerStep / evaluation.program.microbatches},
+                 {"batch", samplesPerMicrobatch(evaluation.graph())},
                  {"microbatches", evaluation.program.microbatches},
                  {"checkpoints", evaluation.plan.checkpoints},
                  {"offloads", evaluation.plan.offloads},
+                 {"chunks", chunks},
+                 {"sharding", toJson(sharding)},
+                 {"rewrites", rewrites},
                  {"devices", devices},
                  {"stages", stages},
                  {"unknown_ops", evaluation.costs().unknownOperators()}};

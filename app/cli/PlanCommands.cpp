@@ -7,6 +7,7 @@
 #include "core/plan/PlanFile.h"
 #include "core/program/Schedules.h"
 #include "core/remote/Worker.h"
+#include "core/study/ChunkSearch.h"
 #include "core/study/Expressible.h"
 #include "core/study/Limits.h"
 #include "core/study/NodeTable.h"
@@ -51,16 +52,63 @@ void applySchedule(const PlanOptions& options, Plan& plan) {
     plan.microbatches = microbatchesIn(plan.customOrder);
 }
 
+void applySharding(const PlanOptions& options, Plan& plan) {
+    const auto apply = [&](std::string_view flag, const std::string& word, int least, int64_t most,
+                           int& degree, bool& isOpen) {
+        isOpen = lowercase(word) == "auto";
+        if (isOpen && !options.isAuto)
+            throw badInput("{} auto: is chosen by --auto. Add that flag.", flag);
+        const int64_t number = word.empty() || isOpen ? degree : parseInteger(word).value_or(-1);
+        if (number < least || number > most)
+            throw badInput("{}: must be a whole number from {} to {}, or auto.", flag, least, most);
+        degree = static_cast<int>(number);
+    };
+    Sharding& sharding = plan.sharding;
+    apply("--tp", options.tensorDegree, 1, mostDevices, sharding.tensor, plan.openDegrees.tensor);
+    apply("--ep", options.expertDegree, 1, mostDevices, sharding.expert, plan.openDegrees.expert);
+    sharding.data = std::max(sharding.data, sharding.expert);
+    apply("--dp", options.dataDegree, 1, mostDevices, sharding.data, plan.openDegrees.data);
+    apply("--zero", options.zeroStage, 0, 3, sharding.zero, plan.openDegrees.zero);
+    plan.openDegrees.data = plan.openDegrees.data || (plan.openDegrees.expert && options.dataDegree.empty());
+    sharding.sequence = sharding.sequence || options.dividesSequence;
+}
+
+bool findsChunks(const PlanOptions& options) {
+    return std::ranges::count(options.chunks, "auto") > 0;
+}
+
+void applyRewrites(const PlanOptions& options, Study& study, Plan& plan) {
+    for (const std::string& list : options.cleanups)
+        for (const std::string_view word : split(list, ','))
+            for (const std::string& name :
+                 word == "all" ? namesOf<Cleanup>() : std::vector{std::string(trimmed(word))})
+                plan.cleanups.insert(withContext("--clean", [&] { return parseChoice<Cleanup>(name); }));
+    if (findsChunks(options) && options.chunks.size() > 1)
+        throw badInput("--chunk auto: finds all ranges itself. Give no others.");
+    if (options.chunks.empty() || findsChunks(options))
+        return;
+    withContext("--chunk", [&] {
+        std::ranges::transform(options.chunks, std::back_inserter(plan.chunks), Chunk::parse);
+        study.subjectFor(plan);
+    });
+}
+
 DeviceChoices chosenDevices(const PlanOptions& options, Plan plan, const Machine& machine) {
     if (!options.devices.empty())
         return withContext("--devices", [&] { return parseDevices(options.devices, machine); });
+    const int64_t width = int64_t{plan.sharding.tensor} * plan.sharding.data;
+    const auto forPipeline = [&](int64_t length) {
+        if (length * width > mostDevices)
+            throw badInput("the plan would take {} devices, and may have {}.", length * width, mostDevices);
+        return localDevices(machine, static_cast<int>(length * width));
+    };
     if (plan.schedule == Schedule::Custom)
-        return localDevices(machine, count(plan.customOrder));
+        return forPipeline(count(plan.customOrder));
     if (options.splits.empty() && !options.stages)
-        return localDevices(machine, std::max(1, count(machine.gpus)));
+        return forPipeline(std::max<int64_t>(1, count(machine.gpus) / width));
     plan.devices.resize(1);
     const int stages = options.stages.value_or(count(options.splits) + 1);
-    return localDevices(machine, (stages + usualStages(plan) - 1) / usualStages(plan));
+    return forPipeline((stages + usualStages(plan) - 1) / usualStages(plan));
 }
 
 void applyHardware(const PlanOptions& options, const Catalogue& catalogue, DeviceChoices& devices) {
@@ -93,7 +141,7 @@ void applySettings(const PlanOptions& options, Study& study, Plan& plan) {
 void applyLayout(const PlanOptions& options, Study& study, Plan& plan) {
     const size_t devices = plan.devices.size();
     if (options.devices.empty())
-        plan.devices.resize(1);
+        plan.devices.resize(plan.sharding.width());
     plan = withContext("--from", [&] { return withLayout(study, plan, layoutFrom(options.layout)); });
     if (!options.devices.empty() && plan.devices.size() != devices)
         printNotice(fmt::format("The layout has {}, so the plan is for {}.",
@@ -101,6 +149,9 @@ void applyLayout(const PlanOptions& options, Study& study, Plan& plan) {
     if (options.isInference)
         plan = withInference(plan, true);
     applySettings(options, study, plan);
+    const int length = plan.pipelineDevices();
+    applySharding(options, plan);
+    plan = withPipelineDevices(plan, length, study.machine());
 }
 
 Plan keptToFlag(Study& study, const Plan& plan) {
@@ -125,7 +176,7 @@ PlanPins pinsOf(const PlanOptions& options, const Plan& plan) {
 Plan searched(const PlanOptions& options, Study& study, const Plan& plan) {
     SearchOptions search{.stages = options.stages, .hostBytes = parseHostMemory(options.hostMemory)};
     // Cuts are added only for devices that would have no stage.
-    if (!plan.pins.cuts.empty() && count(plan.cuts) + 1 >= count(plan.devices))
+    if (!plan.pins.cuts.empty() && count(plan.cuts) + 1 >= plan.pipelineDevices())
         search.stages = count(plan.cuts) + 1;
     Planner planner(study, search);
     return options.isAuto ? autoPlan(planner, plan) : fitToMemory(planner, plan);
@@ -143,14 +194,17 @@ void planCommand(const PlanOptions& options) {
         plan.microbatches = 1;
     plan = withInference(plan, options.isInference || (plan.target && !abilitiesOf(*plan.target).trains));
     applySettings(options, study, plan);
+    applySharding(options, plan);
     plan.devices = chosenDevices(options, plan, study.machine());
+    requireValidSharding(plan);
     if (!options.layout.empty())
         applyLayout(options, study, plan);
     applyHardware(options, study.machine().catalogue, plan.devices);
 
-    const Places& places = withContext(options.loss.empty() ? options.model.reference : "--loss", [&] {
-                               return study.subjectFor(plan);
-                           })->places;
+    withContext(options.loss.empty() || plan.sharding.width() > 1 ? options.model.reference : "--loss",
+                [&] { study.subjectFor(plan); });
+    applyRewrites(options, study, plan);
+    const Places& places = study.subjectFor(plan)->places;
     if (isConstrained(plan))
         withContext("--for", [&] { study.subjectFor(plan)->divisionFor(*plan.target); });
     if (options.layout.empty())
@@ -187,6 +241,10 @@ void planCommand(const PlanOptions& options) {
     // Auto plan has yet to make the stages that the target would judge.
     if (!options.isAuto || !plan.pins.cuts.empty())
         plan = keptToFlag(study, plan);
+    if (findsChunks(options) && searches)
+        throw badInput("--chunk auto: cannot go with --auto or --fit. Use one search, or name the ranges.");
+    if (findsChunks(options))
+        plan = withChunksThatFit(study, plan);
     if (searches)
         plan = searched(options, study, plan);
 

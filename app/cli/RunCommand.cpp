@@ -12,12 +12,13 @@
 namespace seamline {
 namespace {
 
-void printAsJson(const Measurement& measurement, const Estimate& estimate) {
+void printAsJson(const Measurement& measurement, const Evaluation& evaluation) {
+    const Estimate& estimate = evaluation.estimate;
     Json devices = Json::array();
-    for (size_t i = 0; i < measurement.peakBytes.size(); ++i)
+    for (int i = 0; i < count(measurement.peakBytes); ++i)
         devices.push_back({{"name", measurement.deviceNames[i]},
                            {"peak_bytes", measurement.peakBytes[i]},
-                           {"estimated_peak_bytes", estimate.devices[i].peak.total()}});
+                           {"estimated_peak_bytes", evaluation.estimateOf(i).peak.total()}});
     printJson({{"losses", measurement.losses},
                {"gradient_norms", measurement.gradientNorms},
                {"loss_scales", measurement.lossScales},
@@ -30,14 +31,16 @@ void printAsJson(const Measurement& measurement, const Estimate& estimate) {
                {"devices", devices}});
 }
 
-void printAsTable(const Measurement& measurement, const Estimate& estimate) {
+void printAsTable(const Measurement& measurement, const Evaluation& evaluation) {
+    const Estimate& estimate = evaluation.estimate;
     Table table({"", "Estimated", "Measured"}, 1);
     table.add({"Step time", formatSeconds(estimate.stepSeconds), formatSeconds(measurement.stepSeconds)});
     table.add({"Idle", fmt::format("{:.0f} %", 100 * estimate.idleFraction),
                fmt::format("{:.0f} %", 100 * measurement.idleFraction)});
-    for (size_t i = 0; i < measurement.peakBytes.size(); ++i)
+    for (int i = 0; i < count(measurement.peakBytes); ++i)
         table.add({fmt::format("Peak of device {} ({})", i, measurement.deviceNames[i]),
-                   formatBytes(estimate.devices[i].peak.total()), formatBytes(measurement.peakBytes[i])});
+                   formatBytes(evaluation.estimateOf(i).peak.total()),
+                   formatBytes(measurement.peakBytes[i])});
     if (!measurement.losses.empty()) {
         table.add({"First loss", "", fmt::format("{:.6g}", measurement.losses.front())});
         table.add({"Last loss", "", fmt::format("{:.6g}", measurement.losses.back())});
@@ -74,12 +77,12 @@ void runCommand(const RunOptions& options) {
                                 formatDevices(plan.devices), formatDevices(request.plan.devices)));
     requireSafeOutputs(request, {options.plan.file, study.model().file});
 
-    const Estimate estimate = study.evaluate(request.plan).estimate;
+    const Evaluation evaluation = study.evaluate(request.plan);
     const Measurement measurement = runPlan(study, request, printingObserver());
     if (options.json)
-        printAsJson(measurement, estimate);
+        printAsJson(measurement, evaluation);
     else
-        printAsTable(measurement, estimate);
+        printAsTable(measurement, evaluation);
     if (measurement.verification && !measurement.verification->agrees)
         throw failure("verification failed: {}", measurement.verification->difference);
 }

@@ -59,7 +59,8 @@ CostTable::CostTable(const Graph& graph, const Backend& backend)
 
     m_model = m_before.back();
     for (ValueId id = 0; id < count(graph.values); ++id)
-        addParameter(m_model, id);
+        if (!graph.values[id].isReplaced)
+            addParameter(m_model, id);
     if (std::max({m_model.parameterBytes, m_model.outputBytes, m_model.savedBytes}) > mostBytes)
         throw overflowError();
     checkedSum(checkedSum(m_model.forwardMatmulFlops, m_model.forwardOtherFlops),

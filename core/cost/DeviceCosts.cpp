@@ -9,21 +9,75 @@ std::string_view Duration::basis() const {
 DeviceCosts::DeviceCosts(const Graph& graph, const CostTable& table, DeviceSpec device, UpdateMethod update)
     : m_graph(graph), m_table(table), m_device(std::move(device)), m_update(update) {
     estimate();
-    if (!m_device.measured)
-        return;
-    for (const Work& work : workOf(graph, table, graph.allNodes()))
-        if (const MeasuredWork* measured = m_device.measured->find(signatureOf(work, graph, table, update)))
-            adopt(work, *measured);
+    if (m_device.measured)
+        for (const Work& work : workOf(graph, table, graph.allNodes()))
+            if (const MeasuredWork* measured =
+                    m_device.measured->find(signatureOf(work, graph, table, update)))
+                adopt(work, *measured);
+    if (graph.sharding.width() > 1)
+        addTraffic();
 }
 
 bool DeviceCosts::holdFor(const DeviceSpec& device, UpdateMethod update) const {
     return device.backend == m_device.backend && device.rates == m_device.rates &&
            device.measured == m_device.measured && device.bus.bytesPerSecond == m_device.bus.bytesPerSecond &&
-           update == m_update;
+           device.groupLinks == m_device.groupLinks && update == m_update;
+}
+
+TensorType DeviceCosts::updatedPartOf(ValueId parameter) const {
+    const TensorType& type = m_graph.type(parameter);
+    return {type.dtype, {Share::ofRank(0, m_graph.updateSharesOf(parameter)).of(type.elements())}, {1}};
+}
+
+bool DeviceCosts::scattersGradient(ValueId parameter) const {
+    return m_graph.sharding.zero == 2 && m_graph.updateSharesOf(parameter) > 1;
+}
+
+int64_t DeviceCosts::gradientBytes(ValueId parameter) const {
+    return allocatedBytes(
+        scattersGradient(parameter) ? updatedPartOf(parameter).bytes() : m_table.bytes(parameter), kind());
+}
+
+Duration DeviceCosts::sending(const Traffic& traffic) const {
+    if (traffic.hops == 0)
+        return {};
+    const LinkSpec& link = m_device.groupLinks.at(static_cast<size_t>(traffic.group));
+    return Duration::of(link.secondsFor(traffic.bytes) + (traffic.hops - 1) * link.latencySeconds,
+                        link.isMeasured);
+}
+
+Duration DeviceCosts::oneWayAmongReplicas(ValueId parameter) const {
+    const Group group = m_graph.replicasOf(parameter);
+    return sending(Traffic::oneWay(group, m_graph.sharding.sizeOf(group), m_table.bytes(parameter)));
+}
+
+Duration DeviceCosts::scattering(ValueId parameter) const {
+    return scattersGradient(parameter) ? oneWayAmongReplicas(parameter) : Duration();
+}
+
+Duration DeviceCosts::summing(ValueId parameter) const {
+    if (scattersGradient(parameter) || m_graph.isGatheredToUse(parameter))
+        return {};
+    return oneWayAmongReplicas(parameter) * (m_graph.updateSharesOf(parameter) > 1 ? 1 : 2);
+}
+
+Duration DeviceCosts::gathering(ValueId parameter) const {
+    return m_graph.updateSharesOf(parameter) > 1 ? oneWayAmongReplicas(parameter) : Duration();
+}
+
+void DeviceCosts::addTraffic() {
+    for (NodeId id = 0; id < count(m_nodes); ++id) {
+        for (const Traffic& traffic : m_table.node(id).forward.traffic)
+            m_nodes[id].forward += sending(traffic);
+        for (const Traffic& traffic : m_table.node(id).backward.traffic)
+            m_nodes[id].backward += sending(traffic);
+    }
+    for (ValueId id = 0; id < count(m_values); ++id)
+        m_values[id].update = m_values[id].update * (1.0 / m_graph.updateSharesOf(id));
 }
 
 DeviceCosts::OptimizerBytes DeviceCosts::optimizerBytes(ValueId parameter) const {
-    const TensorType& type = m_graph.type(parameter);
+    const TensorType type = updatedPartOf(parameter);
     const int64_t bytes = allocatedBytes(m_update.stateBytes(type), kind());
     const int64_t counterBytes = m_update.moments() > 0 ? allocatedBytes(sizeof(float), kind()) : 0;
     return {m_update.hasMaster(type) ? bytes : 0, m_update.moments() * bytes + counterBytes};

@@ -55,6 +55,16 @@ public:
     Duration sum(ValueId value) const { return m_values[value].sum; }
     Duration update(ValueId value) const { return m_values[value].update; }
     Duration feed(ValueId value) const { return m_values[value].feed; }
+    /// What a rank keeps of a parameter's gradient, as the device allocates it.
+    int64_t gradientBytes(ValueId parameter) const;
+    /// Whether that is only a share, which exists from the start of a step, as under ZeRO 2.
+    bool scattersGradient(ValueId parameter) const;
+    // The traffic between a parameter's replicas: for each gradient of a pass, before the update and after
+    // it.
+    Duration scattering(ValueId parameter) const;
+    Duration summing(ValueId parameter) const;
+    Duration gathering(ValueId parameter) const;
+    Duration sending(const Traffic& traffic) const;
     /// Copying between the device and the host's memory.
     Duration hostCopy(int64_t bytes) const;
     /// One kernel that reads and writes so many bytes in all.
@@ -75,6 +85,9 @@ private:
     };
 
     void estimate();
+    void addTraffic();
+    TensorType updatedPartOf(ValueId parameter) const;
+    Duration oneWayAmongReplicas(ValueId parameter) const;
     void adopt(const Work& work, const MeasuredWork& measured);
 
     const Graph& m_graph;

@@ -26,6 +26,7 @@ const RuleTable& rules() {
         addRecurrentRules(result);
         addEinsumRule(result);
         addBranchRule(result);
+        addCollectiveRules(result);
         return result;
     }();
     return table;
@@ -102,7 +103,7 @@ NodeCost costOf(const Graph& graph, NodeId id, const Backend& backend, const Siz
     cost.gradientStrides = gradientStrides;
     RuleContext context(graph, id, backend, cost);
     try {
-        node.isView ? viewRule(context) : (*rule)(context);
+        node.isView && !node.isCollective() ? viewRule(context) : (*rule)(context);
     } catch (const UnexpectedOverload&) {
         cost.isKnown = false;
     }
@@ -123,6 +124,8 @@ NodeCost costOf(const Graph& graph, NodeId id, const Backend& backend, const Siz
         cost.savedPrivateBytes = 0;
         cost.forward.scratchBytes = cost.unsavedScratchBytes;
     }
+    if (graph.sharding.width() > 1 && node.runsBackward)
+        saveShardsOnly(graph, cost);
     return cost;
 }
 

@@ -5,6 +5,17 @@
 
 namespace seamline {
 
+/// What one rank sends in a collective.
+struct Traffic {
+    Group group = Group::Tensor;
+    int64_t bytes = 0;
+    int hops = 0; ///< Each costs the link's latency.
+
+    /// An all-gather, a reduce-scatter or an all-to-all of a tensor that has so many bytes when it is whole.
+    static Traffic oneWay(Group group, int ranks, int64_t wholeBytes);
+    static Traffic allReduce(Group group, int ranks, int64_t bytes);
+};
+
 /// The work of one node in one direction.
 struct PassCost {
     int64_t matmulFlops = 0;
@@ -14,6 +25,7 @@ struct PassCost {
     /// frees what it was given before it allocates its results.
     int64_t scratchBytes = 0;
     int kernels = 1;
+    std::vector<Traffic> traffic;
 };
 
 /// The gradient that a node hands back for one of its arguments.

@@ -135,6 +135,10 @@ void addIndexRules(RuleTable& table);
 void addRecurrentRules(RuleTable& table);
 void addEinsumRule(RuleTable& table);
 void addBranchRule(RuleTable& table);
+void addCollectiveRules(RuleTable& table);
+
+/// Where the node would save a gathered tensor, has it save the shard and gather again.
+void saveShardsOnly(const Graph& graph, NodeCost& cost);
 
 /// The rule of every node whose outputs are views.
 void viewRule(RuleContext& c);

@@ -63,7 +63,7 @@ std::string callOf(const Graph& graph, NodeId id) {
 std::vector<Work> workOf(const Graph& graph, const CostTable& costs, NodeRange nodes) {
     std::vector<Work> work;
     for (NodeId id = nodes.begin; id < nodes.end; ++id) {
-        if (!isSizeOnly(graph.nodes[id]))
+        if (!isSizeOnly(graph.nodes[id]) && !graph.nodes[id].isCollective())
             work.push_back({Work::Kind::Node, id});
         for (const ValueId input : graph.nodes[id].inputs)
             if (graph.values[input].role == Role::Input)

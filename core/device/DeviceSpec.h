@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace seamline {
 
@@ -42,6 +43,7 @@ struct LinkSpec {
     double secondsFor(int64_t bytes) const {
         return latencySeconds + static_cast<double>(bytes) / bytesPerSecond;
     }
+    bool operator==(const LinkSpec&) const = default;
 };
 
 struct MeasuredDevice;
@@ -61,6 +63,8 @@ struct DeviceSpec {
     LinkSpec bus;               ///< To any other device in its host.
     LinkSpec network;           ///< To other hosts.
     bool hasChosenLink = false; ///< The user has named the link, so no measurement replaces it.
+    /// If it stands for several ranks: what a collective gets in each of their groups.
+    std::vector<LinkSpec> groupLinks;
 };
 
 /// What the device's allocator takes for a request of this size.

@@ -12,7 +12,8 @@ void writeColossalAi(const Exported& from, Export& result) {
     const Division& division = from.evaluation.subject->divisionFor(Target::ColossalAi);
     const LayerCheckpoints checkpoints(from.graph(), division, Target::ColossalAi, markers.cuts);
 
-    std::vector<std::string> arguments = {"tp_size=1", fmt::format("pp_size={}", from.devices()),
+    std::vector<std::string> arguments = {fmt::format("tp_size={}", plan.sharding.tensor),
+                                          fmt::format("pp_size={}", from.devices()),
                                           fmt::format("num_microbatches={}", from.microbatches())};
     if (from.stages() > from.devices())
         arguments.insert(
@@ -26,10 +27,13 @@ void writeColossalAi(const Exported& from, Export& result) {
         arguments.push_back(fmt::format(
             "gradient_checkpoint_config=PipelineGradientCheckpointConfig(num_ckpt_layers_per_stage={})",
             checkpoints.touchedPerStage(markers.regions)));
-    arguments.insert(arguments.end(),
-                     {fmt::format("precision=\"{}\"", choiceName(plan.precision).substr(0, 4)),
-                      "max_norm=" + pythonFloat(plan.clipNorm.value_or(0)), "zero_stage=0",
-                      "enable_sequence_parallelism=False", "sequence_parallelism_mode=None"});
+    arguments.insert(
+        arguments.end(),
+        {fmt::format("precision=\"{}\"", choiceName(plan.precision).substr(0, 4)),
+         "max_norm=" + pythonFloat(plan.clipNorm.value_or(0)),
+         fmt::format("zero_stage={}", plan.sharding.zero),
+         fmt::format("enable_sequence_parallelism={}", pythonBool(plan.sharding.sequence)),
+         fmt::format("sequence_parallelism_mode={}", plan.sharding.sequence ? "\"split_gather\"" : "None")});
 
     const std::optional<int64_t> length = from.sequenceLength();
     result.files = {
@@ -54,11 +58,11 @@ def prepare(model):
     model.gradient_checkpointing_{}()
     return torch.optim.{}(model.parameters(), lr={})
 )",
-                     from.heading(result), from.evaluation.samplesPerStep,
+                     from.heading(result), from.batch() * from.microbatches(),
                      length ? fmt::format("SEQUENCE_LENGTH = {}\n", *length) : "",
                      fmt::join(arguments, ",\n        "), markers.regions.empty() ? "disable" : "enable",
                      plan.optimizer == Optimizer::AdamW ? "AdamW" : "SGD", pythonFloat(plan.learningRate))}};
-    result.notes = {"Use Booster(plugin=make_plugin()), and optimizer = prepare(model).",
+    result.notes = {"Use Booster(plugin=make_plugin()), and optimizer = prepare(model).", from.ranksNote(),
                     std::string(ownKernelsNote)};
     if (!markers.regions.empty() && from.devices() == 1)
         result.notes.emplace_back("With one stage, it leaves the micro-batches to your loop.");

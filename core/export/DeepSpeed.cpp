@@ -21,7 +21,7 @@ std::string configOf(const Exported& from) {
                          {"gradient_clipping", plan.clipNorm.value_or(0)},
                          {"bf16", {{"enabled", plan.precision == Precision::Bf16Mixed}}},
                          {"fp16", {{"enabled", plan.precision == Precision::Fp16Mixed}}},
-                         {"zero_optimization", {{"stage", 0}}}};
+                         {"zero_optimization", {{"stage", plan.sharding.zero}}}};
     return config.dump(2) + "\n";
 }
 
@@ -79,7 +79,7 @@ class PlannedPipeline(PipelineModule):
     result.notes = {
         "Give deepspeed.initialize model=PlannedPipeline(parts, loss_fn=...) and config=\"ds_config.json\".",
         "DeepSpeed calls the parts one after another, so each must pass on all that later ones need.",
-        std::string(ownKernelsNote)};
+        from.ranksNote(), std::string(ownKernelsNote)};
 }
 
 } // namespace seamline

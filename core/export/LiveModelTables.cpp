@@ -11,15 +11,16 @@ namespace seamline {
 namespace {
 
 /// The largest calls of the model's own modules that lie within the range.
-void collectCalls(const Graph& graph, CallId id, int ownCalls, NodeRange range, std::vector<CallId>& calls) {
+void collectCalls(const Graph& graph, CallId id, NodeRange range, std::vector<CallId>& calls) {
     const ModuleCall& call = graph.calls[id];
-    if (id >= ownCalls || !range.overlaps(call.nodes))
+    if ((call.className == "Loss" && call.parent == 0 && call.nodes.end == count(graph.nodes)) ||
+        call.className == "Slice" || !range.overlaps(call.nodes))
         return;
     if (range.contains(call.nodes) && !call.className.empty())
         calls.push_back(id);
     else
         for (const CallId child : call.children)
-            collectCalls(graph, child, ownCalls, range, calls);
+            collectCalls(graph, child, range, calls);
 }
 
 std::string regionTable(const Exported& from, const std::vector<NodeRange>& regions) {
@@ -30,7 +31,7 @@ std::string regionTable(const Exported& from, const std::vector<NodeRange>& regi
     std::string text = "[\n";
     for (const NodeRange region : regions) {
         std::vector<CallId> calls;
-        collectCalls(graph, 0, count(from.model.graph->calls), region, calls);
+        collectCalls(graph, 0, region, calls);
         std::vector<std::string> paths(calls.size());
         std::ranges::transform(calls, paths.begin(), [&](CallId call) { return graph.calls[call].path; });
         const bool isExact = calls.size() == 1 && graph.calls[calls.front()].nodes == region &&
@@ -83,11 +84,12 @@ std::string operatorTable(const Graph& graph) {
 } // namespace
 
 std::string liveModelTables(const Exported& from) {
-    return fmt::format(
-        "\n# Only `seamline.apply` reads the rest.\nCHECKPOINTS = {}\nOFFLOADS = {}\nOPERATORS = {}\n",
-        regionTable(from, from.evaluation.markers.regions),
-        regionTable(from, from.evaluation.markers.offloads),
-        operatorTable(bindSizes(*from.model.graph, from.plan().dims)));
+    return fmt::format("\n# Only `seamline.apply` reads the rest.\nCHECKPOINTS = {}\nOFFLOADS = {}\nREWRITES "
+                       "= {}\nOPERATORS = {}\n",
+                       regionTable(from, from.evaluation.markers.regions),
+                       regionTable(from, from.evaluation.markers.offloads),
+                       pythonBool(!from.plan().chunks.empty() || !from.plan().cleanups.empty()),
+                       operatorTable(bindSizes(*from.model.graph, from.plan().dims)));
 }
 
 } // namespace seamline

@@ -34,6 +34,15 @@ void writeMegatron(const Exported& from, Export& result) {
 
     std::vector<std::string> flags = {fmt::format("--num-layers {}", division.layers().size()),
                                       fmt::format("--pipeline-model-parallel-size {}", from.devices())};
+    const Sharding& sharding = plan.sharding;
+    if (sharding.tensor > 1)
+        flags.push_back(fmt::format("--tensor-model-parallel-size {}", sharding.tensor));
+    if (sharding.sequence)
+        flags.emplace_back("--sequence-parallel");
+    if (sharding.expert > 1)
+        flags.push_back(fmt::format("--expert-model-parallel-size {}", sharding.expert));
+    if (sharding.zero > 0)
+        flags.emplace_back("--use-distributed-optimizer");
     if (from.stages() > 1)
         flags.push_back(fmt::format("--pipeline-model-parallel-layout '{}'",
                                     layoutOf(division.layersPerStage(markers.cuts))));
@@ -60,8 +69,7 @@ void writeMegatron(const Exported& from, Export& result) {
                                                      fmt::join(flags, "\n    "))}};
     result.notes = {"Source megatron_args.sh in bash, and add \"${SEAMLINE_ARGS[@]}\" after your model's and "
                     "data's arguments.",
-                    "With several replicas, multiply --global-batch-size by their number.",
-                    std::string(ownKernelsNote)};
+                    from.ranksNote(), std::string(ownKernelsNote)};
 }
 
 } // namespace seamline

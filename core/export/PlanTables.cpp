@@ -34,10 +34,10 @@ PlanTable stageTableOf(const Evaluation& evaluation) {
         for (const ValueId value : stage.state)
             if (evaluation.graph().values[value].role == Role::Parameter)
                 parameters += evaluation.graph().type(value).elements();
-        table.rows.push_back({int64_t{index}, int64_t{stage.device}, places.first(stage.nodes),
-                              places.last(stage.nodes), parameters, profile.forward().seconds,
-                              profile.backward().seconds, evaluation.bytesCrossing(index),
-                              std::string(profile.time().basis())});
+        table.rows.push_back({int64_t{index}, int64_t{stage.device} * evaluation.plan.sharding.width(),
+                              places.first(stage.nodes), places.last(stage.nodes), parameters,
+                              profile.forward().seconds, profile.backward().seconds,
+                              evaluation.bytesCrossing(index), std::string(profile.time().basis())});
     }
     return table;
 }
@@ -54,12 +54,14 @@ PlanTable deviceTableOf(const Evaluation& evaluation) {
                      {"capacity_bytes", "Capacity", Bytes},
                      {"offloaded_bytes", "Offloaded", Bytes},
                      {"fits", "Fits", Text}}};
-    for (const DeviceEstimate& device : evaluation.estimate.devices)
-        table.rows.push_back({std::ssize(table.rows), device.spec.name, device.peak.weightBytes,
-                              device.peak.gradientBytes, device.peak.optimizerBytes,
-                              device.peak.activationBytes, device.peak.total(), device.spec.reserveBytes,
-                              device.spec.capacityBytes, device.hostBytes,
-                              std::string(device.spareBytes() >= 0 ? "yes" : "no")});
+    for (const DeviceSpec& spec : evaluation.ranks) {
+        const DeviceEstimate& device = evaluation.estimateOf(count(table.rows));
+        table.rows.push_back(
+            {std::ssize(table.rows), spec.name, device.peak.weightBytes, device.peak.gradientBytes,
+             device.peak.optimizerBytes, device.peak.activationBytes, device.peak.total(), spec.reserveBytes,
+             spec.capacityBytes, device.hostBytes,
+             std::string(device.peak.total() <= spec.capacityBytes - spec.reserveBytes ? "yes" : "no")});
+    }
     return table;
 }
 

@@ -42,6 +42,7 @@ std::string settingsTable(const Exported& from) {
                            [](const DeviceChoice& device) { return pythonString(device.name); });
     return fmt::format(R"(SETTINGS = dict(
     devices=[{}],
+    sharding=dict(tensor={}, data={}, expert={}, zero={}),
     microbatches={},
     precision="{}",
     trains={},
@@ -52,8 +53,9 @@ std::string settingsTable(const Exported& from) {
     clip_norm={},
 )
 )",
-                       fmt::join(devices, ", "), from.microbatches(), choiceName(plan.precision),
-                       pythonBool(!plan.isInference), choiceName(plan.loss),
+                       fmt::join(devices, ", "), plan.sharding.tensor, plan.sharding.data,
+                       plan.sharding.expert, plan.sharding.zero, from.microbatches(),
+                       choiceName(plan.precision), pythonBool(!plan.isInference), choiceName(plan.loss),
                        target == none ? "None" : pythonString(from.graph().values[target].name),
                        choiceName(plan.optimizer), pythonFloat(plan.learningRate),
                        plan.clipNorm ? pythonFloat(*plan.clipNorm) : "None");
@@ -82,23 +84,47 @@ std::string inputTables(const Graph& graph, const PythonSizes& sizes) {
     return text + "}\n";
 }
 
+/// Further keyword arguments, for a value that rewrites have divided or made.
+std::string originOf(const Graph& graph, ValueId id) {
+    std::string text;
+    if (const auto held = graph.holdings.find(id); held != graph.holdings.end()) {
+        text += ", share=" + tupleOf(held->second.gathered.value_or(graph.type(id).sizes));
+        if (const Split& split = held->second.amongTensorRanks)
+            text += fmt::format(", split_dim={}, parts={}", split.dim, tupleOf(split.parts));
+        text += held->second.isByExpert ? ", by_expert=True" : "";
+    }
+    if (!graph.values[id].isReplaced && (graph.isGatheredToUse(id) || graph.updateSharesOf(id) > 1))
+        text += ", flat=True";
+    if (const auto found = graph.derivations.find(id); found != graph.derivations.end()) {
+        const Derivation& derivation = found->second;
+        std::vector<std::string> names;
+        for (const ValueId source : derivation.recipe ? derivation.sources : derivation.joined)
+            names.push_back(pythonString(graph.values[source].stateNames.front()));
+        text += fmt::format(", sources={}, {}", pythonTuple(names),
+                            derivation.recipe ? "recipe=" + nameOfRecipe(id)
+                                              : fmt::format("join_dim={}", derivation.dim));
+    }
+    return text;
+}
+
 std::string stateTable(const Graph& graph) {
     std::string text = "\nSTATE = {\n";
     for (ValueId id = 0; id < count(graph.values); ++id) {
         const Value& value = graph.values[id];
         if (!isState(value.role) || value.stateNames.empty())
             continue;
+        const TensorType& whole = graph.holdings.contains(id) ? graph.holdings.at(id).whole : value.type;
         const std::vector aliases(value.stateNames.begin() + 1, value.stateNames.end());
-        text += fmt::format("    {}: dict(kind=\"{}\", dtype={}, shape={}{}{}{}{}{}),\n",
-                            pythonString(value.stateNames.front()),
-                            value.role == Role::Parameter ? "parameter"
-                            : value.role == Role::Buffer  ? "buffer"
-                                                          : "constant",
-                            pythonType(value.type.dtype), tupleOf(value.type.sizes), orderOf(value.type),
-                            aliases.empty() ? "" : ", aliases=" + pythonTuple(pythonStrings(aliases)),
-                            value.isTrainable ? ", trained=True" : "",
-                            value.isPersistent ? "" : ", persistent=False",
-                            graph.storageOf(id).lastWrite == none ? "" : ", written=True");
+        text += fmt::format(
+            "    {}: dict(kind=\"{}\", dtype={}, shape={}{}{}{}{}{}{}),\n",
+            pythonString(value.stateNames.front()),
+            value.role == Role::Parameter ? "parameter"
+            : value.role == Role::Buffer  ? "buffer"
+                                          : "constant",
+            pythonType(value.type.dtype), tupleOf(whole.sizes), orderOf(whole),
+            aliases.empty() ? "" : ", aliases=" + pythonTuple(pythonStrings(aliases)),
+            value.isTrainable ? ", trained=True" : "", value.isPersistent ? "" : ", persistent=False",
+            graph.storageOf(id).lastWrite == none ? "" : ", written=True", originOf(graph, id));
     }
     return text + "}\n";
 }
@@ -198,17 +224,21 @@ void writePyTorch(const Exported& from, Export& result) {
     addRuntime(result.files);
 
     std::map<int, int> ranksPerHost;
-    for (const DeviceEstimate& device : from.evaluation.estimate.devices)
-        ++ranksPerHost[device.spec.host];
+    for (const DeviceSpec& rank : from.evaluation.ranks)
+        ++ranksPerHost[rank.host];
     result.notes.push_back(
         ranksPerHost.size() == 1
-            ? fmt::format("Start it with: torchrun --nproc-per-node {} train.py", from.devices())
+            ? fmt::format("Start it with: torchrun --nproc-per-node {} train.py", from.plan().devices.size())
             : fmt::format("Start it on each host with: torchrun --nnodes {} --nproc-per-node {} --node-rank "
                           "N --master-addr HOST train.py",
                           ranksPerHost.size(), ranksPerHost.begin()->second));
     if (!hasWeights)
         result.notes.emplace_back("The export has no weights. Give train.py --weights with a Hugging Face "
                                   "folder or a safetensors file.");
+    if (from.plan().sharding.zero > 0)
+        result.notes.emplace_back(
+            "FSDP2 has buffers of its own, and under ZeRO 1 and 2 keeps a rank's piece of each "
+            "weight beside the whole. Backward passes are not split. So leave some room.");
     if (!from.evaluation.markers.offloads.empty())
         result.notes.emplace_back("Its offloads copy between the operators, and not beside them, so a step "
                                   "takes longer than estimated.");

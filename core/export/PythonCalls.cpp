@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <set>
 
 namespace seamline {
@@ -160,6 +161,17 @@ std::string pythonCall(const Graph& graph, NodeId id, const PythonSizes& sizes,
     };
     if (!node.branches.empty())
         return textOf(node.arguments.front());
+    if (node.op == collective::gatherWeight)
+        return fmt::format("run.weight({})",
+                           pythonString(graph.values[node.firstTensor()].stateNames.front()));
+    if (node.isCollective()) {
+        std::vector<std::string> arguments = {textOf(node.arguments.front())};
+        for (const Argument& argument : node.arguments | std::views::drop(1))
+            if (argument.name != "group" && argument.name != "ranks" && isWord(argument.name))
+                arguments.push_back(fmt::format("{}={}", argument.name, textOf(argument)));
+        return fmt::format("run.ranks.{}({})", node.op.substr(collective::prefix.size()),
+                           fmt::join(arguments, ", "));
+    }
     if (!namesOperator(split(node.op, '.')) || !std::ranges::all_of(node.arguments, isWord, &Argument::name))
         throw badInput("An export runs only PyTorch's own operators on tensors, and not {}.",
                        graph.describe(id));

@@ -96,10 +96,14 @@ std::vector<int> evenMegatronLayers(const Script& script, int devices, int layer
     return counts;
 }
 
-void requireNoSharding(const Script& script, std::initializer_list<std::string_view> flags) {
-    for (const std::string_view flag : flags)
-        if (script.number(flag).value_or(1) > 1)
-            throw badInput("it has {}, and a plan does not shard inside a stage. Take that flag out.", flag);
+/// The replicas are the plan's, since a script takes their number from its processes.
+void setSharding(Plan& plan, Sharding sharding) {
+    sharding.data = std::lcm(std::max(sharding.data, plan.sharding.data), sharding.expert);
+    sharding.zero = sharding.data > 1 ? std::max(sharding.zero, plan.sharding.zero) : 0;
+    sharding.sequence = sharding.sequence && sharding.tensor > 1;
+    if (int64_t{sharding.tensor} * sharding.data > mostDevices)
+        throw badInput("it takes more than {} devices.", mostDevices);
+    plan.sharding = sharding;
 }
 
 void setSize(Study& study, Plan& plan, const std::string& name, std::optional<int> size) {
@@ -133,7 +137,7 @@ Plan withStages(Study& study, Plan plan, const Markers& markers, int devices) {
                        counted(devices, "device"));
     plan.schedule = stages == devices ? Schedule::OneForwardOneBackward : Schedule::Interleaved;
     plan.customOrder.clear();
-    plan.devices = resized(plan.devices, devices, study.machine());
+    plan = withPipelineDevices(plan, devices, study.machine());
     storeMarkers(markers, study.subjectFor(plan)->places, plan);
     return plan;
 }
@@ -152,8 +156,15 @@ std::optional<SharedRecompute> recomputeIn(const Script& script) {
 Plan withMegatron(Study& study, Plan plan, const std::string& text) {
     const Script script(text);
     const bool isScript = text.find("--") != std::string::npos;
-    requireNoSharding(
-        script, {"--tensor-model-parallel-size", "--context-parallel-size", "--expert-model-parallel-size"});
+    if (script.number("--context-parallel-size").value_or(1) > 1)
+        throw badInput("it has --context-parallel-size, which a plan cannot express. Take that flag out.");
+    if (isScript)
+        setSharding(plan,
+                    {script.number("--tensor-model-parallel-size").value_or(1), 1,
+                     script.number("--expert-model-parallel-size").value_or(1),
+                     int(script.has("--use-distributed-optimizer")), script.has("--sequence-parallel")});
+    const int given = plan.pipelineDevices();
+    plan = withPipelineDevices(plan, given, study.machine());
     plan = withInference(plan, false);
     setSize(study, plan, "batch", script.number("--micro-batch-size"));
     setSize(study, plan, "seq", script.number("--seq-length"));
@@ -183,14 +194,16 @@ Plan withMegatron(Study& study, Plan plan, const std::string& text) {
         markers.regions = LayerCheckpoints(subject->graph(), division, Target::Megatron, markers.cuts)
                               .regionsOf(*recompute);
     // A bare layout with several stages for each of the plan's devices is interleaved.
-    const int given = count(plan.devices);
     return withStages(study, plan, markers,
                       devices.value_or(given > 1 && count(layers) % given == 0 ? given : count(layers)));
 }
 
 Plan withVllm(Study& study, Plan plan, const std::string& text) {
     const Script script(text);
-    requireNoSharding(script, {"--tensor-parallel-size", "-tp"});
+    setSharding(plan, {script.number("--tensor-parallel-size")
+                           .value_or(script.number("-tp").value_or(plan.sharding.tensor)),
+                       script.number("--data-parallel-size").value_or(1)});
+    plan = withPipelineDevices(plan, plan.pipelineDevices(), study.machine());
     plan = withInference(plan, true);
     const std::optional<int> length = script.number("--max-model-len");
     setSize(study, plan, "seq", length);
@@ -235,6 +248,8 @@ Layout layoutFrom(const std::string& fileOrText) {
 Plan withLayout(Study& study, Plan plan, const Layout& layout) {
     plan.cuts = plan.checkpoints = plan.offloads = {};
     plan.pins = {};
+    if (layout.target == Target::Accelerate)
+        plan.sharding = {};
     return layout.target == Target::Megatron ? withMegatron(study, plan, layout.text)
            : layout.target == Target::Vllm   ? withVllm(study, plan, layout.text)
                                              : withDeviceMap(study, plan, layout.text);

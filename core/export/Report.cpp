@@ -64,6 +64,10 @@ std::string settingsOf(const Exported& from) {
             html += fmt::format("<tr><th>{}</th><td>{}</td></tr>\n", name, htmlText(value));
     };
     row("Devices", formatDevices(plan.devices));
+    if (plan.sharding != Sharding())
+        row("Sharding", plan.sharding.toString());
+    for (const RewriteNote& note : from.evaluation.subject->training.notes)
+        row("Rewritten", note.toString());
     row("Schedule", plan.isInference ? "inference" : choiceName(plan.schedule));
     row("Step", fmt::format("{} of {}", counted(from.microbatches(), "micro-batch"),
                             counted(from.batch(), "sample")));

@@ -65,7 +65,8 @@ public:
     }
 
     void addStage(const Stage& stage, int index) {
-        m_splits = stage.hasSplitBackward;
+        // FSDP2 takes a weight's gradient where the pass has read it.
+        m_splits = stage.hasSplitBackward && m_graph.sharding.zero == 0;
         Function function;
         Values inputs = stage.received;
         inputs.insert(inputs.end(), stage.feeds.begin(), stage.feeds.end());
@@ -80,17 +81,17 @@ public:
             function.line("{}.detach().copy_({}.detach())", stateText(buffer), m_names[buffer]);
         function.line("return [{}]", list(stage.sent));
         m_module.text +=
-            fmt::format("\n\n# {}, on rank {}\ndef stage_{}(run, w, n):\n{}",
+            fmt::format("\n\n# {}, at place {} of the pipeline\ndef stage_{}(run, w, n):\n{}",
                         oneLine(m_places->nameOfRange(stage.nodes)), stage.device, index, function.text);
     }
 
-    /// The whole graph, as one side of a `cond`. Returns the function's name.
-    std::string addBranch() {
+    /// The whole graph, as one side of a `cond` or as a recipe. Returns the function's name.
+    std::string addBranch(const std::string& given = {}) {
         Function function;
         for (NodeId id = 0; id < count(m_graph.nodes); ++id)
             addStep({.node = id}, function);
         function.line("return [{}]", list(m_graph.outputs));
-        const std::string name = fmt::format("branch_{}", m_module.branches++);
+        const std::string name = given.empty() ? fmt::format("branch_{}", m_module.branches++) : given;
         m_module.text +=
             fmt::format("\n\ndef {}(run, w, n, {}):\n{}", name, list(m_graph.inputs), function.text);
         return name;
@@ -102,7 +103,8 @@ private:
                m_graph.storageOf(value).lastWrite != none;
     }
     std::string stateText(ValueId value) const {
-        return fmt::format("w[{}]", pythonString(m_graph.values[value].stateNames.front()));
+        return fmt::format(fmt::runtime(m_graph.updateSharesOf(value) > 1 ? "run.weight({})" : "w[{}]"),
+                           pythonString(m_graph.values[value].stateNames.front()));
     }
     std::string text(ValueId value) const {
         return isState(m_graph.values[value].role) && !isUpdatedBuffer(value) ? stateText(value)
@@ -228,9 +230,33 @@ private:
                           results.empty() ? "" : " = ", text(node.tensor("src")));
         } else {
             const std::string targets = node.branches.empty() ? results : fmt::format("[{}]", results);
-            function.line("{}{}{}{}", node.gradEnabled ? "" : "with torch.no_grad(): ", targets,
-                          targets.empty() ? "" : " = ", callOf(step));
+            function.line("{}{}{}{}", contextsOf(step.node), targets, targets.empty() ? "" : " = ",
+                          callOf(step));
         }
+    }
+
+    /// The start of a `with` statement, if the node needs one.
+    std::string contextsOf(NodeId id) const {
+        const Node& node = m_graph.nodes[id];
+        std::vector<std::string> contexts;
+        if (!node.gradEnabled)
+            contexts.emplace_back("torch.no_grad()");
+        if (node.drawsPerRank)
+            contexts.emplace_back("run.ranks.own_randomness()");
+        for (const ValueId input : node.inputs) {
+            const Storage& storage = m_graph.storageOf(input);
+            if (storage.shard == none || !node.runsBackward || node.isView)
+                continue;
+            const Value& gathered = m_graph.values[storage.root];
+            const Node& gather = m_graph.nodes[gathered.producer];
+            contexts.push_back(
+                gather.op == collective::gatherWeight
+                    ? fmt::format("run.saving_shard({}, {})", text(input),
+                                  pythonString(m_graph.values[storage.shard].stateNames.front()))
+                    : fmt::format("run.saving_shard({}, {}, dim={})", text(input), text(storage.shard),
+                                  gather.number("dim", 0)));
+        }
+        return contexts.empty() ? "" : fmt::format("with {}: ", fmt::join(contexts, ", "));
     }
 
     std::string callOf(const Step& step) {
@@ -274,11 +300,18 @@ private:
 
 } // namespace
 
+std::string nameOfRecipe(ValueId value) {
+    return fmt::format("fold_{}", value);
+}
+
 std::string stageFunctions(const Evaluation& evaluation, const PythonSizes& sizes) {
     Module module;
     GraphCode code(evaluation.graph(), sizes, module, &evaluation.subject->places);
     for (int index = 0; index < count(evaluation.program.stages); ++index)
         code.addStage(evaluation.program.stages[index], index);
+    for (const auto& [value, derivation] : evaluation.graph().derivations)
+        if (derivation.recipe)
+            GraphCode(*derivation.recipe, sizes, module, nullptr).addBranch(nameOfRecipe(value));
     return module.text;
 }
 

@@ -13,4 +13,7 @@ namespace seamline {
 /// again.
 std::string stageFunctions(const Evaluation& evaluation, const PythonSizes& sizes);
 
+/// The function among them that computes a folded value.
+std::string nameOfRecipe(ValueId value);
+
 } // namespace seamline

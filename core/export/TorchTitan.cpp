@@ -54,6 +54,12 @@ void writeTorchTitan(const Exported& from, Export& result) {
     if (!length)
         throw badInput("torchtitan counts its batches in tokens, and this model's first input has none.");
 
+    const Sharding& sharding = plan.sharding;
+    if (sharding.expert > 1 && (sharding.zero == 0 || sharding.expert % sharding.tensor != 0))
+        throw badInput(
+            "torchtitan takes expert ranks from its tensor ranks and sharded replicas, so ep needs ZeRO 2 "
+            "or 3, and must be a multiple of tp.");
+
     // With a file of passes, the name only says where the stages go: in turn, or out and back.
     const bool needsFile = builtInSchedule(from).empty() && from.stages() > 1;
     const bool turnsBack =
@@ -84,11 +90,17 @@ def apply_plan(config):
     parallelism.pipeline_parallel_schedule = "{schedule}"
     parallelism.pipeline_parallel_schedule_csv = {csv}
     parallelism.num_pp_microbatches = {microbatches}
+    parallelism.tensor_parallel_degree = {tp}
+    parallelism.enable_sequence_parallel = {sp}
+    parallelism.expert_parallel_degree = {ep}
+    parallelism.data_parallel_replicate_degree = {replicated}
+    parallelism.data_parallel_shard_degree = {sharded}
+    parallelism.fsdp_reshard_after_forward = "{reshard}"
     config.activation_remat = {remat}
 
     training.max_context_length = {length}
     training.num_tokens_per_microbatch_per_dp_rank = {batch} * {length}
-    training.num_tokens_per_train_step = {samples} * {length}  # Times the number of replicas.
+    training.num_tokens_per_train_step = {samples} * {length}
     training.dtype = "{stored}"
     training.mixed_precision_param = "{computed}"
     config.optim.max_norm = {norm}
@@ -102,8 +114,11 @@ def apply_plan(config):
              fmt::arg("csv", needsFile ? "str(Path(__file__).with_name(\"schedule.csv\"))" : "\"\""),
              fmt::arg("microbatches", from.stages() > 1 ? from.microbatches() : 1),
              fmt::arg("remat", plan.checkpoints.empty() ? "None" : "FullActivationRematConfig()"),
-             fmt::arg("length", *length), fmt::arg("batch", from.batch()),
-             fmt::arg("samples", from.evaluation.samplesPerStep),
+             fmt::arg("tp", sharding.tensor), fmt::arg("sp", pythonBool(sharding.sequence)),
+             fmt::arg("ep", sharding.expert), fmt::arg("replicated", sharding.zero > 0 ? 1 : sharding.data),
+             fmt::arg("sharded", sharding.zero > 0 ? sharding.data : 1),
+             fmt::arg("reshard", sharding.zero == 3 ? "always" : "never"), fmt::arg("length", *length),
+             fmt::arg("batch", from.batch()), fmt::arg("samples", from.evaluation.samplesPerStep),
              fmt::arg("stored", plan.precision == Precision::Bf16 ? "bfloat16" : "float32"),
              fmt::arg("computed", plan.precision == Precision::Fp32 ? "float32" : "bfloat16"),
              fmt::arg("norm", pythonFloat(plan.clipNorm.value_or(std::numeric_limits<double>::infinity()))),
@@ -111,7 +126,7 @@ def apply_plan(config):
     if (needsFile)
         result.files.push_back({"schedule.csv", from.scheduleCsv()});
     result.notes = {"In your recipe, return apply_plan(config). It is written for torchtitan 0.4.",
-                    std::string(ownKernelsNote)};
+                    from.ranksNote(), std::string(ownKernelsNote)};
 }
 
 } // namespace seamline

@@ -19,25 +19,31 @@ void writeVllm(const Exported& from, Export& result) {
     for (const DeviceChoice& device : plan.devices)
         if (const std::optional<int> gpu = device.gpuIndex(); gpu && std::ranges::count(gpus, *gpu) == 0)
             gpus.push_back(*gpu);
-    if (count(gpus) == from.devices())
+    if (gpus.size() == plan.devices.size())
         settings += fmt::format("export CUDA_VISIBLE_DEVICES=\"${{CUDA_VISIBLE_DEVICES:-{}}}\"\n",
                                 fmt::join(gpus, ","));
-    result.files = {{"serve.sh", fmt::format(R"(#!/bin/sh
+    std::string degrees;
+    for (const auto& [kind, degree] :
+         {std::pair{"tensor", plan.sharding.tensor}, {"data", plan.sharding.data}})
+        if (degree > 1)
+            degrees += fmt::format(" --{}-parallel-size {}", kind, degree);
+    result.files = {
+        {"serve.sh", fmt::format(R"(#!/bin/sh
 {}
 {}export VLLM_PP_LAYER_PARTITION={}
 exec vllm serve "${{MODEL:?Set MODEL to a Hugging Face repository or folder.}}" \
-    --pipeline-parallel-size {} \
+    --pipeline-parallel-size {}{} \
     --dtype {} \
     --max-model-len {} \
     --max-num-batched-tokens {} \
     "$@"
 )",
-                                             from.heading(result), settings,
-                                             fmt::join(from.evaluation.subject->divisionFor(Target::Vllm)
-                                                           .layersPerStage(from.evaluation.markers.cuts),
-                                                       ","),
-                                             from.devices(), torchNameOf(Conversion::of(plan).weights),
-                                             *length, checkedProduct(from.batch(), *length))}};
+                                 from.heading(result), settings,
+                                 fmt::join(from.evaluation.subject->divisionFor(Target::Vllm)
+                                               .layersPerStage(from.evaluation.markers.cuts),
+                                           ","),
+                                 from.devices(), degrees, torchNameOf(Conversion::of(plan).weights), *length,
+                                 checkedProduct(from.batch(), *length))}};
     result.notes = {name.starts_with("hf:") ? "Start it with: ./serve.sh"
                                             : "Start it with: MODEL=folder ./serve.sh",
                     "The estimate is of one forward pass. vLLM fills the memory that is left with its cache "

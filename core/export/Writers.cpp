@@ -14,6 +14,11 @@ std::optional<int64_t> Exported::sequenceLength() const {
     return first.rank() == 2 && !isDifferentiable(first.dtype) ? std::optional(first.size(1)) : std::nullopt;
 }
 
+std::string Exported::ranksNote() const {
+    return fmt::format("Start it on {}, for {}.", counted(count(plan().devices), "rank"),
+                       counted(plan().sharding.data, "replica"));
+}
+
 std::string Exported::modelName() const {
     const std::string& reference = plan().model;
     const bool isPath = reference.starts_with('/') || reference.find(":/") != std::string::npos;

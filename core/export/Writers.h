@@ -15,9 +15,11 @@ struct Exported {
     int stages() const { return count(evaluation.program.stages); }
     int devices() const { return count(evaluation.program.devices); }
     int microbatches() const { return evaluation.program.microbatches; }
-    int64_t batch() const { return evaluation.samplesPerStep / microbatches(); }
+    int64_t batch() const { return evaluation.samplesPerStep / microbatches() / plan().sharding.data; }
     /// Only for a model whose first input is tokens.
     std::optional<int64_t> sequenceLength() const;
+    /// For a target that takes the number of replicas from that of its processes.
+    std::string ranksNote() const;
     /// Without the folders of this machine.
     std::string modelName() const;
     /// Lines that start with "# ", and say what the files are for and what an approximation has changed.

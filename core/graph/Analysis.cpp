@@ -63,6 +63,16 @@ void findStorages(Graph& graph) {
         graph.values[output].lastUse = count(graph.nodes);
 }
 
+void findShards(Graph& graph) {
+    for (const Node& node : graph.nodes) {
+        if (node.op != collective::gatherInput && node.op != collective::gatherWeight)
+            continue;
+        Storage& gathered = graph.storages[graph.values[node.outputs.front()].storage];
+        if (gathered.lastWrite == none && graph.storageOf(node.firstTensor()).lastWrite == none)
+            gathered.shard = node.firstTensor();
+    }
+}
+
 // The runtime cuts autograd's graph wherever this finds no gradient, so in doubt there is one.
 void findGradients(Graph& graph) {
     std::vector<std::vector<ValueId>> aliases(graph.storages.size()); // Of those that are written.
@@ -148,6 +158,8 @@ void store(Argument& argument, size_t index, std::optional<double> number) {
 
 void analyse(Graph& graph) {
     findStorages(graph);
+    if (graph.sharding.width() > 1)
+        findShards(graph);
     findGradients(graph);
     dropUnreachedGradients(graph);
     analyseBranches(graph);

@@ -75,11 +75,11 @@ Formula Formula::constant(int64_t number) {
     return formula;
 }
 
-Formula Formula::product(std::vector<Formula> factors) {
+Formula Formula::call(std::string function, std::vector<Formula> operands) {
     Formula formula;
     formula.m_kind = Kind::Call;
-    formula.m_name = "Mul";
-    formula.m_operands = std::move(factors);
+    formula.m_name = std::move(function);
+    formula.m_operands = std::move(operands);
     return formula;
 }
 

@@ -17,7 +17,9 @@ public:
     /// Reads `Mul(Integer(64), Symbol('s27', positive=True))` or `64*s27`.
     static Formula parse(std::string_view text);
     static Formula constant(int64_t number);
-    static Formula product(std::vector<Formula> factors);
+    static Formula product(std::vector<Formula> factors) { return call("Mul", std::move(factors)); }
+    /// `function` has SymPy's name, such as "FloorDiv".
+    static Formula call(std::string function, std::vector<Formula> operands);
 
     /// Empty if a symbol has no value (it depends on the data) or a function is not one that we know.
     std::optional<double> evaluate(const SymbolValues& symbols) const;

@@ -14,6 +14,14 @@ std::string_view Node::baseName() const {
     return base.substr(0, base.find('.'));
 }
 
+Group Node::group() const {
+    const auto* given = find<std::string>("group");
+    for (int index = 0; index < groupCount; ++index)
+        if (given && *given == nameOf(static_cast<Group>(index)))
+            return static_cast<Group>(index);
+    throw badInput("'{}' names no group of ranks.", name);
+}
+
 const Argument* Node::findArgument(std::string_view argumentName) const {
     const auto found = std::ranges::find(arguments, argumentName, &Argument::name);
     return found == arguments.end() ? nullptr : &*found;
@@ -37,6 +45,21 @@ double Node::number(std::string_view argumentName, double fallback) const {
     if (const auto* flag = find<bool>(argumentName))
         return *flag ? 1 : 0;
     return fallback;
+}
+
+Group Graph::replicasOf(ValueId parameter) const {
+    const auto held = holdings.find(parameter);
+    return held != holdings.end() && held->second.isByExpert ? Group::ExpertData : Group::Data;
+}
+
+bool Graph::isGatheredToUse(ValueId parameter) const {
+    const auto held = holdings.find(parameter);
+    return held != holdings.end() && held->second.gathered;
+}
+
+int Graph::updateSharesOf(ValueId parameter) const {
+    const bool isShared = (sharding.zero == 1 || sharding.zero == 2) && values[parameter].isTrainable;
+    return isShared ? sharding.sizeOf(replicasOf(parameter)) : 1;
 }
 
 SymbolValues Graph::symbolValues() const {

@@ -2,9 +2,12 @@
 
 #include "core/base/Arithmetic.h"
 #include "core/graph/Formula.h"
+#include "core/graph/Sharding.h"
 #include "core/graph/TensorType.h"
 
 #include <limits>
+#include <map>
+#include <memory>
 #include <variant>
 
 namespace seamline {
@@ -67,6 +70,10 @@ struct Node {
     bool replacesBuffer = false;
     /// A rewrite has added it for the next node that is not, whose place it shares. Plans never name it.
     bool isInserted = false;
+    /// It is the model's own, and only counts as inserted because no marker may part it from what follows.
+    bool isJoined = false;
+    bool drawsPerRank = false; ///< Each tensor rank draws other random numbers.
+    int64_t stream = none;     ///< Of its random numbers. By default its position.
     /// For `cond`: what runs if `pred` holds, and if not. Their inputs are the tensors in `operands`.
     std::vector<Graph> branches;
 
@@ -77,6 +84,9 @@ struct Node {
     bool isInPlace = false;       ///< The output is the first argument, changed.
     bool runsBackward = false;    ///< A gradient flows through it.
 
+    bool isCollective() const { return op.starts_with(collective::prefix); }
+    /// Of a collective.
+    Group group() const;
     /// "linear" for "aten.linear.default". Operators of other namespaces keep theirs.
     std::string_view baseName() const;
     const Argument* findArgument(std::string_view argumentName) const;
@@ -122,6 +132,7 @@ struct Value {
     std::optional<Payload> payload;
     bool isTrainable = false;
     bool isPersistent = true; ///< Part of the state dict.
+    bool isReplaced = false;  ///< It has gone into a derived value, and no device holds it.
 
     // Derived by analyse().
     StorageId storage = none;
@@ -150,6 +161,8 @@ struct Storage {
     int64_t bytes = 0;
     NodeId lastWrite = none;
     bool isAddressed = false; ///< `as_strided` reads it by offset, past the bounds of any view.
+    /// What it was gathered from. A node that would save it saves that, and gathers again for its gradient.
+    ValueId shard = none;
 };
 
 /// One call of a module. Call 0 is the model itself, and parents come before their children.
@@ -188,6 +201,23 @@ struct SizeCondition {
     std::string source; ///< "model.py:12" if the model branched on it.
 };
 
+/// State that is made from the model's when a run loads it.
+struct Derivation {
+    /// Parameters that lie side by side along `dim`, and are saved apart again.
+    std::vector<ValueId> joined;
+    int dim = 0;
+    /// Or else a graph that computes it. Its inputs stand for `sources`.
+    std::shared_ptr<const Graph> recipe;
+    std::vector<ValueId> sources;
+};
+
+/// Nodes that run a part of the model in slices. In training, each slice is a checkpoint.
+struct ChunkedRegion {
+    NodeRange nodes;
+    std::vector<NodeRange> slices;
+    int request = 0; ///< Which of the plan's chunks has asked for it.
+};
+
 /// A traced model: ATen nodes in execution order, with every size bound to a number.
 ///
 /// Importers and rewrites fill one in and call analyse(). From then on it is shared as const.
@@ -203,6 +233,20 @@ struct Graph {
     std::vector<NodeRange> ownCheckpoints; ///< Those that the model asks for.
     std::vector<ValueId> inputs;
     std::vector<ValueId> outputs;
+
+    // From rewrites. With a sharding, the graph is what one rank runs.
+    Sharding sharding;
+    std::map<ValueId, Holding> holdings;
+    std::map<ValueId, Derivation> derivations;
+    std::vector<ChunkedRegion> chunks;
+    std::multimap<int64_t, DividedDraw> draws; ///< By the stream that the node had before.
+
+    /// The ranks that compute gradients for the same share of a parameter.
+    Group replicasOf(ValueId parameter) const;
+    /// Whether the value is itself one replica's piece, as under ZeRO 3.
+    bool isGatheredToUse(ValueId parameter) const;
+    /// Into how many pieces ZeRO 1 and 2 divide the update of a parameter that each replica holds whole.
+    int updateSharesOf(ValueId parameter) const;
 
     /// The current value of each dynamic size, by symbol.
     SymbolValues symbolValues() const;

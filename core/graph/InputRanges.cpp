@@ -25,15 +25,18 @@ InputRange rangeOfInput(const Graph& graph, ValueId input) {
         if (name == "embedding" && heldIn(node.tensor("indices")) != Holds::Nothing &&
             node.firstTensor() != none) {
             limitTo(graph.type(node.firstTensor()).size(0), node.tensor("indices"));
+        } else if (node.op == collective::embedding && heldIn(node.tensor("indices")) != Holds::Nothing) {
+            limitTo(static_cast<int64_t>(node.number("rows", 1)), node.tensor("indices"));
         } else if (heldIn(node.tensor("target")) != Holds::Nothing && node.firstTensor() != none) {
             const TensorType& logits = graph.type(node.firstTensor());
-            limitTo(logits.size(logits.rank() > 1 ? 1 : 0), node.tensor("target"));
+            const auto* classes = node.find<int64_t>("classes");
+            limitTo(classes ? *classes : logits.size(logits.rank() > 1 ? 1 : 0), node.tensor("target"));
             range.isLabel = true;
         } else if (!node.isView && std::ranges::any_of(node.inputs, [&](ValueId value) {
                        return heldIn(value) != Holds::Nothing;
                    })) {
-            const bool onlyMoves =
-                name == "constant_pad_nd" || name == "pad" || name == "reshape" || name == "contiguous";
+            const bool onlyMoves = name == "constant_pad_nd" || name == "pad" || name == "reshape" ||
+                                   name == "contiguous" || name == "clone";
             const Holds result = onlyMoves ? heldIn(node.firstTensor()) : Holds::Derived;
             for (const ValueId output : node.outputs)
                 if (!isDifferentiable(graph.type(output).dtype) && graph.type(output).dtype != DType::Bool)

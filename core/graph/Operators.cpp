@@ -73,7 +73,7 @@ bool returnsView(const Graph& graph, const Node& node) {
     const std::string_view name = node.baseName();
     const TensorType& from = graph.type(node.firstTensor());
     const TensorType& to = graph.type(node.outputs.front());
-    if (always.contains(name) || node.op == "aten.view.dtype")
+    if (always.contains(name) || node.op == "aten.view.dtype" || node.op == collective::share)
         return true;
     if (reshapes.contains(name))
         return from.canViewAs(to.sizes);

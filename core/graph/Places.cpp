@@ -72,7 +72,7 @@ NodeRange Places::place(std::string_view text) const {
     if (ordinal < 0 || ordinal >= count(calls))
         throw badInput("there is no '{}': the module is called {}, so the last call is @{}.", text,
                        counted(count(calls), "time"), calls.size() - 1);
-    return m_graph.calls[calls[ordinal]].nodes;
+    return m_graph.withInserted(m_graph.calls[calls[ordinal]].nodes);
 }
 
 NodeRange Places::range(std::string_view text) const {
@@ -95,7 +95,7 @@ std::vector<NodeRange> Places::ranges(std::string_view text) const {
         // With as many dots on both sides, a star can only stand for one part of the path.
         const std::string suffix(tail(call.path, partsIn(pattern)));
         if (call.parent != none && ::fnmatch(pattern.c_str(), suffix.c_str(), 0) == 0)
-            matches.push_back(call.nodes);
+            matches.push_back(m_graph.withInserted(call.nodes));
     }
     if (matches.empty())
         throw badInput("no module matches '{}'. `seamline inspect` lists the modules.", text);
@@ -112,7 +112,11 @@ std::string Places::largestAround(NodeId node, NodeRange within) const {
     for (CallId id = m_graph.nodes[node].call; id > 0; id = m_graph.calls[id].parent)
         if (within.contains(m_graph.calls[id].nodes) && !m_graph.calls[id].className.empty())
             best = id;
-    return best == none ? "%" + m_graph.nodes[m_graph.withInserted(node).end - 1].name : nameOfCall(best);
+    if (best != none)
+        return nameOfCall(best);
+    while (m_graph.nodes[node].isInserted && !m_graph.nodes[node].isJoined)
+        ++node;
+    return "%" + m_graph.nodes[node].name;
 }
 
 std::string Places::first(NodeRange within) const {

@@ -16,7 +16,7 @@ bool multipliesByWeights(const Node& node) {
            names.contains(node.baseName());
 }
 
-/// Views and casts save nothing, so a gradient can go back through them any number of times.
+/// Views, casts and gathers save nothing, so a gradient can go back through them any number of times.
 std::optional<WeightOperand> traceBack(const Graph& graph, ValueId operand, NodeId reader) {
     WeightOperand weight{operand, operand, reader};
     while (graph.storageOf(weight.parameter).lastWrite == none) {
@@ -24,7 +24,9 @@ std::optional<WeightOperand> traceBack(const Graph& graph, ValueId operand, Node
         if (value.producer == none)
             return value.isTrainable ? std::optional(weight) : std::nullopt;
         const Node& node = graph.nodes[value.producer];
-        if (!node.runsBackward || !(node.isView || node.baseName() == "to" || node.baseName() == "_to_copy"))
+        const bool savesNothing = node.isView || node.baseName() == "to" || node.baseName() == "_to_copy" ||
+                                  node.op == collective::gatherWeight;
+        if (!node.runsBackward || !savesNothing)
             break;
         weight = {operand, node.firstTensor(), value.producer};
     }

@@ -39,6 +39,15 @@ bool looksLikeEvalMode(const Graph& graph) {
     return hasAny;
 }
 
+/// Only rewrites make those, and all that reads them trusts their arguments.
+void requireNoCollectives(const Graph& graph) {
+    for (const Node& node : graph.nodes) {
+        if (node.isCollective())
+            throw badInput("its operator '{}' has a name that is reserved for Seamline's own.", node.op);
+        std::ranges::for_each(node.branches, requireNoCollectives);
+    }
+}
+
 Model readArchive(const Path& file) {
     const ZipArchive archive(file);
     const std::string entry = graphEntry(archive);
@@ -56,6 +65,7 @@ Model readArchive(const Path& file) {
     // Ours know the model's line, so they come first.
     graph.sizeConditions.insert(graph.sizeConditions.begin(), notes.conditions.begin(),
                                 notes.conditions.end());
+    requireNoCollectives(graph);
     evaluateFormulas(graph);
     // It reads nothing that the analysis writes.
     std::future<std::string> digest = std::async(std::launch::async, [&] { return fingerprint(graph); });

@@ -25,7 +25,7 @@ class Survey {
 public:
     Survey(const Evaluation& evaluation, const Machine& machine, int device, const RunObserver& observer)
         : m_evaluation(evaluation), m_choice(evaluation.plan.devices[device]), m_observer(observer),
-          m_costs(evaluation.estimate.devices[device].costs->table()) {
+          m_costs(evaluation.estimateOf(device).costs->table()) {
         const int workers = cpuWorkers(evaluation.plan.devices);
         const std::optional<int> gpu = m_choice.gpuIndex();
         m_found.identity = identityOf(m_choice, machine, workers);
@@ -198,12 +198,14 @@ LinkSpec measureLink(const DeviceChoice& from, const DeviceChoice& to) {
 }
 
 /// The ordered pairs of devices that exchange messages.
-std::set<std::pair<int, int>> linksOf(const Program& program) {
+std::set<std::pair<int, int>> linksOf(const Program& program, int width) {
     std::set<std::pair<int, int>> pairs;
     const auto connect = [&](int a, int b) {
         if (a != b)
-            pairs.insert({{a, b}, {b, a}});
+            pairs.insert({{a * width, b * width}, {b * width, a * width}});
     };
+    for (int rank = 0; width > 1 && rank < width * count(program.devices); ++rank)
+        pairs.insert({rank, rank / width * width + (rank + 1) % width});
     for (size_t stage = 1; stage < program.stages.size(); ++stage)
         connect(program.stages[stage - 1].device, program.stages[stage].device);
     for (const SharedParameter& shared : program.sharedParameters)
@@ -237,7 +239,7 @@ MeasureOutcome survey(const MeasureRequest& request, const RunObserver& observer
     }
 
     std::set<std::pair<std::string, std::string>> seen;
-    for (const auto& [from, to] : linksOf(evaluation.program)) {
+    for (const auto& [from, to] : linksOf(evaluation.program, request.plan.sharding.width())) {
         const std::pair ends{devices[from].name, devices[to].name};
         const auto known = machine.measurements.find(surveys[from]->identity());
         if (seen.insert(ends).second && !(known && known->links.contains(ends)))

@@ -23,6 +23,8 @@ const Vocabulary& vocabulary() {
             return {"precisions", {"fp32", "bf16", "bf16-mixed", "fp16-mixed", "bf16-autocast"}};
         else if constexpr (std::is_same_v<Enum, Optimizer>)
             return {"optimizers", {"sgd", "adamw"}};
+        else if constexpr (std::is_same_v<Enum, Cleanup>)
+            return {"clean-up passes", {"dead", "common", "batchnorm", "constants", "matmuls"}};
         else if constexpr (std::is_same_v<Enum, Target>)
             return {"targets",
                     {"pytorch", "colossalai", "megatron", "deepspeed", "torchtitan", "accelerate", "vllm"}};
@@ -49,17 +51,66 @@ template const std::vector<std::string>& namesOf<Precision>();
 template const std::vector<std::string>& namesOf<Optimizer>();
 template const std::vector<std::string>& namesOf<Loss>();
 template const std::vector<std::string>& namesOf<Target>();
+template const std::vector<std::string>& namesOf<Cleanup>();
+template Cleanup parseChoice(std::string_view);
 template Target parseChoice(std::string_view);
 template Schedule parseChoice(std::string_view);
 template Precision parseChoice(std::string_view);
 template Optimizer parseChoice(std::string_view);
 template Loss parseChoice(std::string_view);
 
+Chunk Chunk::parse(std::string_view text) {
+    constexpr int mostSlices = 256;
+    const size_t colon = text.rfind(':');
+    if (colon == std::string_view::npos)
+        return {std::string(trimmed(text))};
+    const int64_t slices = parseInteger(trimmed(text.substr(colon + 1))).value_or(0);
+    if (slices < 2 || slices > mostSlices)
+        throw badInput("'{}' must end in a number of slices from 2 to {}.", text, mostSlices);
+    return {std::string(trimmed(text.substr(0, colon))), static_cast<int>(slices)};
+}
+
+std::string Chunk::toString() const {
+    return fmt::format("{}:{}", range, slices);
+}
+
 std::string outlineOf(const Plan& plan) {
-    return fmt::format("{}, {}, {}{}", choiceName(plan.schedule), counted(count(plan.cuts) + 1, "stage"),
+    return fmt::format("{}, {}, {}{}{}{}", choiceName(plan.schedule), counted(count(plan.cuts) + 1, "stage"),
+                       plan.sharding == Sharding() ? "" : plan.sharding.toString() + ", ",
                        plan.checkpoints.empty() ? "no checkpoints"
                                                 : counted(count(plan.checkpoints), "checkpoint"),
-                       plan.offloads.empty() ? "" : ", " + counted(count(plan.offloads), "offload"));
+                       plan.offloads.empty() ? "" : ", " + counted(count(plan.offloads), "offload"),
+                       plan.chunks.empty() ? "" : ", " + counted(count(plan.chunks), "chunk"));
+}
+
+void requireValidSharding(const Plan& plan) {
+    const auto& [tensor, data, expert, zero, sequence] = plan.sharding;
+    if (std::min({tensor, data, expert}) < 1 || int64_t{tensor} * data > mostDevices)
+        throw badInput("tp, dp and ep must be at least 1, and tp times dp at most {}.", mostDevices);
+    if (zero < 0 || zero > 3)
+        throw badInput("ZeRO has the stages 0 to 3, and no {}.", zero);
+    if (sequence && tensor == 1 && !plan.openDegrees.tensor)
+        throw badInput(
+            "sequence parallelism (sp) divides among tensor ranks, so it needs a tp of 2 or more.");
+    if (zero > 0 && data == 1 && !plan.openDegrees.data)
+        throw badInput("ZeRO {} divides among replicas, so it needs a dp of 2 or more.", zero);
+    if (data % expert != 0)
+        throw badInput(
+            "ep {} divides the experts among replicas, so dp must be a multiple of it, and not {}.", expert,
+            data);
+    if (count(plan.devices) % plan.sharding.width() != 0)
+        throw badInput(
+            "with tp {} and dp {}, each stage takes {} devices, and the plan has {}. Use a multiple "
+            "of {}.",
+            tensor, data, plan.sharding.width(), plan.devices.size(), plan.sharding.width());
+}
+
+Plan withPipelineDevices(Plan plan, int length, const Machine& machine) {
+    const int64_t ranks = int64_t{length} * plan.sharding.width();
+    if (ranks > mostDevices)
+        throw badInput("that would take {} devices, and a plan has at most {}.", ranks, mostDevices);
+    plan.devices = resized(std::move(plan.devices), static_cast<int>(ranks), machine);
+    return plan;
 }
 
 Plan withInference(Plan plan, bool isInference) {

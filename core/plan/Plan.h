@@ -2,8 +2,11 @@
 
 #include "core/device/Machine.h"
 #include "core/graph/Formula.h"
+#include "core/graph/Sharding.h"
 #include "core/plan/Passes.h"
 #include "core/plan/TraceOptions.h"
+
+#include <set>
 
 namespace seamline {
 
@@ -20,6 +23,8 @@ enum class Schedule : uint8_t {
 enum class Precision : uint8_t { Fp32, Bf16, Bf16Mixed, Fp16Mixed, Bf16Autocast };
 enum class Optimizer : uint8_t { Sgd, AdamW };
 enum class Loss : uint8_t { Output, CrossEntropy, CausalLm, Mse };
+/// The optional passes over the graph, in the order in which they run.
+enum class Cleanup : uint8_t { Dead, Common, BatchNorm, Constants, Matmuls };
 /// A framework that a plan can be exported to.
 enum class Target : uint8_t { PyTorch, ColossalAi, Megatron, DeepSpeed, TorchTitan, Accelerate, Vllm };
 
@@ -36,6 +41,28 @@ const std::string& choiceName(Enum choice) {
 inline bool hasMasterWeights(Precision precision) {
     return precision == Precision::Bf16Mixed || precision == Precision::Fp16Mixed;
 }
+
+/// A range of the model to run in slices.
+struct Chunk {
+    std::string range;
+    int slices = 8; ///< For its largest tensor. Smaller ones take fewer.
+
+    /// Reads "RANGE" or "RANGE:SLICES".
+    static Chunk parse(std::string_view text);
+    std::string toString() const;
+    bool operator==(const Chunk&) const = default;
+};
+
+/// The degrees that Auto plan chooses. It keeps the others.
+struct OpenDegrees {
+    bool tensor = false;
+    bool data = false;
+    bool expert = false;
+    bool zero = false;
+
+    bool any() const { return tensor || data || expert || zero; }
+    bool operator==(const OpenDegrees&) const = default;
+};
 
 /// What a search must leave as it is. Each of the markers is one of the plan's.
 struct PlanPins {
@@ -63,10 +90,15 @@ struct Plan {
     /// Ranges whose saved tensors wait in host memory. They do not overlap each other.
     std::vector<std::string> offloads;
 
-    DeviceChoices devices;
+    std::vector<Chunk> chunks;
+    std::set<Cleanup> cleanups;
+
+    DeviceChoices devices; ///< One for each rank.
+    Sharding sharding;
+    OpenDegrees openDegrees;
     Schedule schedule = Schedule::OneForwardOneBackward;
     PassOrder customOrder; ///< For a custom schedule.
-    int microbatches = 8;
+    int microbatches = 8;  ///< For each replica.
     /// Samples per step. When set, the number of micro-batches follows from it.
     std::optional<int64_t> globalBatch;
     Precision precision = Precision::Fp32;
@@ -80,12 +112,19 @@ struct Plan {
     /// Edits and searches keep to what this framework can express.
     std::optional<Target> target;
 
+    /// The length of the pipeline. Programs and estimates have one device for each of its places.
+    int pipelineDevices() const { return std::max(1, static_cast<int>(devices.size()) / sharding.width()); }
     bool scalesLoss() const { return precision == Precision::Fp16Mixed && !isInference; }
     bool operator==(const Plan&) const = default;
 };
 
 /// "zbv, 8 stages, 12 checkpoints"
 std::string outlineOf(const Plan& plan);
+
+/// Throws an error that names what does not go together, or does not suit the number of devices.
+void requireValidSharding(const Plan& plan);
+/// Adds or drops devices, for a pipeline of this length.
+Plan withPipelineDevices(Plan plan, int length, const Machine& machine);
 
 /// Inference needs no master weights, and training in 16 bits has them by default.
 Plan withInference(Plan plan, bool isInference);

@@ -5,6 +5,7 @@
 #include "core/device/DeviceFile.h"
 
 #include <algorithm>
+#include <array>
 
 namespace seamline {
 namespace fs = std::filesystem;
@@ -66,6 +67,37 @@ PlanPins readPins(const Json& json) {
             isSet("batch"),       isSet("device_order")};
 }
 
+constexpr std::array openDegrees = {
+    std::pair{"tp", &OpenDegrees::tensor}, std::pair{"dp", &OpenDegrees::data},
+    std::pair{"ep", &OpenDegrees::expert}, std::pair{"zero", &OpenDegrees::zero}};
+
+Json shardingJson(const Plan& plan) {
+    const Sharding& sharding = plan.sharding;
+    Json json = {{"tp", sharding.tensor},
+                 {"sp", sharding.sequence},
+                 {"dp", sharding.data},
+                 {"ep", sharding.expert},
+                 {"zero", sharding.zero}};
+    for (const auto& [name, field] : openDegrees)
+        if (plan.openDegrees.*field)
+            json["auto"].push_back(name);
+    return json;
+}
+
+void readSharding(const Json& json, Plan& plan) {
+    const ObjectReader reader(json, "'sharding'", {"tp", "sp", "dp", "ep", "zero", "auto"});
+    const auto degree = [&](const char* key) {
+        return reader.has(key) ? static_cast<int>(reader.positive(key, mostDevices)) : 1;
+    };
+    const bool hasZero = reader.has("zero") && reader.at("zero") != 0;
+    plan.sharding = {degree("tp"), degree("dp"), degree("ep"),
+                     hasZero ? static_cast<int>(reader.positive("zero", 3)) : 0,
+                     reader.has("sp") && reader.get<bool>("sp", "true or false")};
+    for (const std::string& word : reader.texts("auto"))
+        plan.openDegrees.*openDegrees.at(choose(word, {"tp", "dp", "ep", "zero"}, "degrees")).second = true;
+    requireValidSharding(plan);
+}
+
 /// A file called "hf:x" must not read back as a repository.
 std::string relativeTo(const Path& folder, const std::string& model) {
     const std::string relative = Path(model).lexically_proximate(folder).string();
@@ -103,6 +135,12 @@ std::string planToText(const Plan& plan, const Path& folder) {
         json["model"]["trace"] = toJson(plan.trace);
     if (!plan.offloads.empty())
         json["offloads"] = plan.offloads;
+    if (plan.sharding != Sharding() || plan.openDegrees.any())
+        json["sharding"] = shardingJson(plan);
+    for (const Chunk& chunk : plan.chunks)
+        json["chunks"].push_back(chunk.toString());
+    for (const Cleanup cleanup : plan.cleanups)
+        json["clean"].push_back(choiceName(cleanup));
     if (plan.schedule == Schedule::Custom)
         json["passes"] = formatPassOrder(plan.customOrder);
     if (plan.clipNorm)
@@ -133,7 +171,8 @@ Plan planFromText(std::string_view text, const Path& folder) {
                               {"format",      "version",   "model",         "dims",         "cuts",
                                "checkpoints", "devices",   "schedule",      "microbatches", "global_batch",
                                "precision",   "optimizer", "learning_rate", "loss",         "inference",
-                               "offloads",    "passes",    "clip_norm",     "pinned",       "for"});
+                               "offloads",    "passes",    "clip_norm",     "pinned",       "for",
+                               "sharding",    "chunks",    "clean"});
     reader.positive("version");
 
     Plan plan;
@@ -158,6 +197,12 @@ Plan planFromText(std::string_view text, const Path& folder) {
     if (reader.has("pinned"))
         plan.pins = readPins(reader.at("pinned"));
     plan.devices = readDevices(reader.at("devices"));
+    if (reader.has("sharding"))
+        readSharding(reader.at("sharding"), plan);
+    for (const std::string& chunk : reader.texts("chunks"))
+        plan.chunks.push_back(withContext("'chunks'", [&] { return Chunk::parse(chunk); }));
+    for (const std::string& cleanup : reader.texts("clean"))
+        plan.cleanups.insert(parseChoice<Cleanup>(cleanup));
     plan.schedule = parseChoice<Schedule>(reader.text("schedule"));
     if (reader.has("passes") != (plan.schedule == Schedule::Custom))
         throw badInput("'passes' belongs with the schedule 'custom', and with no other.");

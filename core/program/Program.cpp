@@ -38,23 +38,28 @@ void placeState(const Graph& graph, Program& program) {
     }
     // Parameters that nothing reads still take memory, and are still saved.
     for (ValueId value = 0; value < count(graph.values); ++value)
-        if (firstReader[value] == none && !graph.values[value].stateNames.empty())
+        if (firstReader[value] == none && !graph.values[value].stateNames.empty() &&
+            !graph.values[value].isReplaced)
             program.devices.front().state.push_back(value);
     for (const auto& [value, devices] : holders)
         if (graph.values[value].isTrainable && devices.size() > 1)
             program.sharedParameters.push_back({value, devices});
 }
 
-void endStep(Program& program, bool needsNorm) {
+void endStep(Program& program, const Sharding& sharding, bool needsNorm) {
     for (const SharedParameter& shared : program.sharedParameters)
         for (const int device : shared.devices)
             if (std::vector<Action>& actions = program.devices[device].actions;
                 actions.back().kind != Kind::SumSharedGradients)
                 actions.push_back({Kind::SumSharedGradients});
     for (DeviceProgram& device : program.devices) {
+        if (sharding.data > 1)
+            device.actions.push_back({Kind::SumReplicas});
         if (needsNorm)
             device.actions.push_back({Kind::ReduceNorm});
         device.actions.push_back({Kind::OptimizerStep});
+        if (sharding.zero == 1 || sharding.zero == 2)
+            device.actions.push_back({Kind::GatherWeights});
     }
 }
 
@@ -84,7 +89,7 @@ Program lower(const Graph& graph, const Markers& markers, const Timetable& timet
     }
     placeState(graph, program);
     if (program.trains)
-        endStep(program, needsNorm);
+        endStep(program, graph.sharding, needsNorm);
     return program;
 }
 

@@ -227,7 +227,7 @@ PassOrder passOrder(const StepShape& shape) {
 int usualStages(const Plan& plan) {
     if (plan.schedule == Schedule::Custom)
         return stagesIn(plan.customOrder);
-    return count(plan.devices) * (isLooped(plan.schedule) || isOutAndBack(plan.schedule) ? 2 : 1);
+    return plan.pipelineDevices() * (isLooped(plan.schedule) || isOutAndBack(plan.schedule) ? 2 : 1);
 }
 
 int suitableDevices(const Plan& plan, int stages, int wanted) {

@@ -29,6 +29,15 @@ void prefetchAhead(const Graph& graph, NodeId id) {
     }
 }
 
+/// A node keeps these in place of what was gathered from them, so it needs them at hand.
+void forEachShard(const Graph& graph, const Node& node, const auto& visit) {
+    if (graph.sharding.width() == 1 || !node.runsBackward || node.isView)
+        return;
+    for (const ValueId input : node.inputs)
+        if (const ValueId shard = graph.storageOf(input).shard; shard != none)
+            visit(shard);
+}
+
 /// Builds the blocks from first to last.
 class BlockBuilder {
 public:
@@ -88,6 +97,8 @@ private:
             m_blockEnd[id] = range.end;
             for (const ValueId input : m_graph.nodes[id].inputs)
                 provide(input, block, state, false);
+            forEachShard(m_graph, m_graph.nodes[id],
+                         [&](ValueId shard) { provide(shard, block, state, false); });
             addStep({.node = id}, block);
         }
         return block;
@@ -184,13 +195,17 @@ private:
                 frees.push_back(output);
             m_live[output] = false;
         }
-        for (const ValueId input : node.inputs) {
-            const bool isRead = !step.isReplay || node.isView || input == node.firstTensor();
-            if (isRead && !m_live[input] && !isState(m_graph.values[input].role)) {
+        const auto read = [&](ValueId input) {
+            if (!m_live[input] && !isState(m_graph.values[input].role)) {
                 m_live[input] = true;
                 frees.push_back(input);
             }
-        }
+        };
+        for (const ValueId input : node.inputs)
+            if (!step.isReplay || node.isView || input == node.firstTensor())
+                read(input);
+        if (!step.isReplay)
+            forEachShard(m_graph, node, read);
         step.freeCount = count(frees) - step.firstFree;
     }
 
@@ -215,11 +230,17 @@ std::vector<NodeRange> clipped(const std::vector<NodeRange>& regions, NodeRange 
 std::vector<Stage> buildStages(const Graph& graph, const Markers& markers) {
     std::vector<Stage> stages;
     BlockBuilder builder(graph);
+    Markers withSlices{.regions = markers.regions};
+    for (const ChunkedRegion& chunk : graph.chunks)
+        if (graph.nodes.back().runsBackward)
+            withSlices.regions.insert(withSlices.regions.end(), chunk.slices.begin(), chunk.slices.end());
+    if (!graph.chunks.empty())
+        withSlices.sort();
     for (size_t index = 0; index <= markers.cuts.size(); ++index) {
         Stage& stage = stages.emplace_back();
         stage.nodes = {index == 0 ? 0 : markers.cuts[index - 1],
                        index == markers.cuts.size() ? count(graph.nodes) : markers.cuts[index]};
-        const std::vector<NodeRange> regions = clipped(markers.regions, stage.nodes);
+        const std::vector<NodeRange> regions = clipped(withSlices.regions, stage.nodes);
         std::span<const NodeRange> remaining = regions;
         stage.blocks = builder.build(stage.nodes, remaining, stage.state, markers.offloads);
         makeSet(stage.state);

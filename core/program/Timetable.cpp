@@ -157,9 +157,11 @@ std::vector<Action> actionsOf(const std::vector<Pass>& passes, int device, const
 
 std::string Action::describe() const {
     if (stage == none)
-        return kind == Kind::OptimizerStep ? "optimizer step"
-               : kind == Kind::ReduceNorm  ? "norm of the gradients"
-                                           : "sum of tied weights' gradients";
+        return kind == Kind::OptimizerStep   ? "optimizer step"
+               : kind == Kind::ReduceNorm    ? "norm of the gradients"
+               : kind == Kind::SumReplicas   ? "sum of the replicas' gradients"
+               : kind == Kind::GatherWeights ? "exchange of the updated weights"
+                                             : "sum of tied weights' gradients";
     if (isPass())
         return fmt::format("stage {}, {} of micro-batch {}", stage, nameOf(pass().kind), microbatch);
     return fmt::format("stage {}, {} the {} of micro-batch {}", stage, isSend() ? "sending" : "waiting for",

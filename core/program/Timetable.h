@@ -23,9 +23,12 @@ struct Action {
 
         // The end of a step.
         SumSharedGradients,
+        SumReplicas,
         /// All devices find the norm of all gradients, which clips them and shows an overflow.
         ReduceNorm,
         OptimizerStep,
+        /// Replicas that have each updated a piece of a weight exchange those.
+        GatherWeights,
     };
 
     Kind kind = Kind::Forward;

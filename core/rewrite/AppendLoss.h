@@ -2,6 +2,7 @@
 
 #include "core/graph/Graph.h"
 #include "core/plan/Plan.h"
+#include "core/rewrite/RewriteNote.h"
 
 namespace seamline {
 
@@ -14,6 +15,7 @@ struct TrainingGraph {
     Graph graph;
     Loss loss = Loss::Output;
     ValueId target = none; ///< The input that the loss added, if it takes one.
+    std::vector<RewriteNote> notes;
 };
 
 /// Adds the loss as a last module call. Nodes and calls keep their ids. Throws if the loss does not suit

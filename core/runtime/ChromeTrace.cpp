@@ -18,8 +18,9 @@ std::string line(Json event, const Json& more) {
 
 } // namespace
 
-ChromeTrace::ChromeTrace(const Evaluation& evaluation) : m_program(evaluation.program) {
-    for (int device = 0; device < count(m_program.devices); ++device) {
+ChromeTrace::ChromeTrace(const Evaluation& evaluation)
+    : m_program(evaluation.program), m_width(evaluation.plan.sharding.width()) {
+    for (int device = 0; device < count(evaluation.plan.devices); ++device) {
         const std::string name = fmt::format("Device {} ({})", device, evaluation.plan.devices[device].name);
         m_events += line(eventOn(device, "M", "process_name"), {{"args", {{"name", name}}}});
         m_events += line(eventOn(device, "M", "thread_name"), {{"args", {{"name", "Actions"}}}});
@@ -34,7 +35,7 @@ void ChromeTrace::add(int step, const StepResult& result) {
 
     for (int device = 0; device < count(result.spans); ++device) {
         for (const Span& span : result.spans[device]) {
-            const Action& action = m_program.devices[device].actions[span.action];
+            const Action& action = m_program.devices[device / m_width].actions[span.action];
             const int64_t begin = microseconds(span.beginSeconds);
             const int64_t length = microseconds(span.endSeconds) - begin;
             if (length < 2 && !action.isPass())
@@ -61,9 +62,12 @@ void ChromeTrace::add(int step, const StepResult& result) {
                 if (std::min(target, target - direction) < 0 ||
                     std::max(target, target - direction) >= stages)
                     return;
-                const int64_t id =
-                    ((int64_t{step} * m_program.microbatches + action.microbatch) * stages + target) * 2 +
-                    int(direction > 0);
+                const int64_t id = (((int64_t{step} * m_width + device % m_width) * m_program.microbatches +
+                                     action.microbatch) *
+                                        stages +
+                                    target) *
+                                       2 +
+                                   int(direction > 0);
                 m_events += line(eventOn(device, phase, direction > 0 ? "activations" : "gradients"),
                                  {{"cat", "message"}, {"id", id}, {"ts", begin + length / 2}, {"bp", "e"}});
             };

@@ -18,6 +18,7 @@ public:
 
 private:
     const Program& m_program;
+    int m_width;
     std::optional<std::chrono::steady_clock::time_point> m_start;
     std::string m_events;
 };

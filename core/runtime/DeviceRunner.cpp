@@ -12,10 +12,10 @@ namespace seamline {
 
 using enum Action::Kind;
 
-DeviceRunner::DeviceRunner(int index, std::unique_ptr<Device> device, const Setting& setting,
+DeviceRunner::DeviceRunner(int rank, std::unique_ptr<Device> device, const Setting& setting,
                            Whereabouts& whereabouts)
-    : m_index(index), m_device(std::move(device)), m_evaluation(setting.evaluation),
-      m_program(m_evaluation.program), m_purpose(setting.purpose),
+    : m_rank(rank), m_index(rank / setting.evaluation.plan.sharding.width()), m_device(std::move(device)),
+      m_evaluation(setting.evaluation), m_program(m_evaluation.program), m_purpose(setting.purpose),
       m_bench{m_evaluation.graph(),
               setting.kernels,
               *m_device,
@@ -23,17 +23,19 @@ DeviceRunner::DeviceRunner(int index, std::unique_ptr<Device> device, const Sett
               Tensors(m_evaluation.graph().values.size()),
               setting.stop,
               whereabouts},
-      m_updater(m_evaluation.plan), m_mailbox(*m_device, setting.hasOwnCore), m_watch(*m_device),
-      m_exchange(index, *m_device, setting.mailboxes, m_watch, setting.stop) {}
+      m_replicas(m_bench.graph, m_bench.peers), m_updater(m_evaluation.plan),
+      m_mailbox(*m_device, setting.hasOwnCore), m_watch(*m_device),
+      m_exchange(m_index, *m_device, setting.mailboxes[rank % m_bench.graph.sharding.width()], m_watch,
+                 setting.stop) {}
 
 void DeviceRunner::locatingErrors(const std::function<void()>& work) const {
     try {
         work();
     } catch (const std::exception& error) {
         const std::string text =
-            fmt::format("{}: {}", describe(m_bench.whereabouts, m_evaluation, m_index), messageOf(error));
+            fmt::format("{}: {}", describe(m_bench.whereabouts, m_evaluation, m_rank), messageOf(error));
         if (m_device->account().isOverCap() || dynamic_cast<const c10::OutOfMemoryError*>(&error))
-            throw OutOfMemory(text, m_index);
+            throw OutOfMemory(text, m_rank);
         const auto* own = dynamic_cast<const Error*>(&error);
         throw Error(own ? own->kind() : Error::Kind::Failed, text);
     }
@@ -42,6 +44,7 @@ void DeviceRunner::locatingErrors(const std::function<void()>& work) const {
 void DeviceRunner::load(const std::function<at::Tensor(ValueId)>& read) {
     m_replays.reset();
     m_updater.clear();
+    m_replicas.clear();
     const std::vector<ValueId> trained = trainedOn(m_program, m_evaluation.estimate, m_index);
     locatingErrors([&] {
         for (const ValueId id : m_program.devices[m_index].state) {
@@ -51,10 +54,11 @@ void DeviceRunner::load(const std::function<at::Tensor(ValueId)>& read) {
             const at::Tensor exact = read(id);
             tensor = exact.to(m_device->location(), toScalarType(value.type.dtype))
                          .requires_grad_(value.isTrainable);
+            const bool getsGradient = std::ranges::binary_search(trained, id);
             if (value.isTrainable)
-                m_updater.add(id, tensor);
-            if (m_purpose == Purpose::Run && std::ranges::binary_search(trained, id))
-                m_updater.prepare(id, exact);
+                m_updater.add(id, m_replicas.add(id, tensor, getsGradient));
+            if (m_purpose == Purpose::Run && getsGradient)
+                m_updater.prepare(id, m_replicas.pieceOf(id, exact));
             m_bench.reach(none);
         }
     });
@@ -80,6 +84,7 @@ void DeviceRunner::step(const Batch& batch, Probes* probes) {
     const auto endOfPasses =
         std::ranges::find_if(actions, [](const Action& action) { return action.stage == none; });
     locatingErrors([&] {
+        m_replicas.startStep();
         for (int index = 0; index < count(actions); ++index) {
             const Action& action = actions[index];
             m_bench.whereabouts = {index, none};
@@ -103,8 +108,8 @@ void DeviceRunner::step(const Batch& batch, Probes* probes) {
 }
 
 void DeviceRunner::report(StepResult& result) const {
-    if (m_lossSum.defined())
-        result.loss = m_lossSum.item<double>();
+    if (m_lossSum.defined() && m_bench.peers.of(Group::Tensor).rank() == 0)
+        result.loss += m_lossSum.item<double>();
     if (m_norm.defined())
         result.gradientNorm = m_norm.item<double>();
     result.spans.push_back(m_watch.spansSince(result.start));
@@ -119,8 +124,13 @@ void DeviceRunner::perform(const Action& action, const Batch& batch) {
     } else if (action.kind == SumSharedGradients) {
         for (const auto& [value, devices] : m_program.sharedParameters)
             if (std::ranges::binary_search(devices, m_index))
-                m_exchange.sum(m_bench.state[value].mutable_grad(), m_bench.graph.type(value).bytes(),
-                               devices, {action.kind, value});
+                m_exchange.sum(m_replicas.gradientOf(value),
+                               m_evaluation.estimate.devices[m_index].costs->gradientBytes(value), devices,
+                               {action.kind, value});
+    } else if (action.kind == SumReplicas) {
+        m_replicas.sumGradients();
+    } else if (action.kind == GatherWeights) {
+        m_replicas.gatherWeights();
     } else if (action.kind == ReduceNorm) {
         reduceNorm(batch);
     } else if (m_purpose == Purpose::Run) {
@@ -128,11 +138,15 @@ void DeviceRunner::perform(const Action& action, const Batch& batch) {
     }
 }
 
+int DeviceRunner::microbatchOf(const Action& action) const {
+    return m_bench.peers.of(Group::Data).rank() * m_program.microbatches + action.microbatch;
+}
+
 void DeviceRunner::pass(const Action& action, const Batch& batch) {
     Tensors inputs = std::exchange(m_inHand, {});
     if (action.kind == Forward) {
         for (const ValueId input : m_program.stages[action.stage].feeds)
-            inputs.push_back(m_device->upload(batch.microbatches[action.microbatch].at(input)));
+            inputs.push_back(m_device->upload(batch.microbatches[microbatchOf(action)].at(input)));
     } else if (action.kind != WeightGradient && isLast(action.stage)) {
         // A factor beyond the range of the loss's type must become infinite, not throw.
         const TensorType& loss = m_bench.graph.type(m_bench.graph.outputs.front());
@@ -168,7 +182,7 @@ Tensors DeviceRunner::forward(const Action& action, Tensors inputs, const Batch&
             m_bench.graph.storageOf(value).lastWrite != none && !m_passes.empty())
             m_bench.state[value] = m_bench.state[value].clone();
 
-    const uint64_t seed = StableHash().add(batch.seed).add(action.microbatch).value();
+    const uint64_t seed = StableHash().add(batch.seed).add(microbatchOf(action)).value();
     StagePass& pass =
         m_passes.try_emplace({action.stage, action.microbatch}, stage, m_bench, action, seed).first->second;
     Tensors results = pass.forward(std::move(inputs));
@@ -194,11 +208,17 @@ void DeviceRunner::reduceNorm(const Batch& batch) {
     for (const auto& [value, devices] : m_program.sharedParameters)
         if (devices.front() != m_index)
             countedElsewhere.push_back(value);
+    for (const ValueId value : m_program.devices[m_index].state)
+        if (m_bench.graph.values[value].isTrainable && !m_replicas.isFirstToUpdate(value))
+            countedElsewhere.push_back(value);
     std::vector<int> everyone(m_program.devices.size());
     std::iota(everyone.begin(), everyone.end(), 0);
 
     at::Tensor squares = m_updater.squaredNorm(countedElsewhere, m_device->location());
     m_exchange.sum(squares, sizeof(float), everyone, {ReduceNorm});
+    for (const Group group : {Group::Tensor, Group::Data})
+        if (m_bench.peers.of(group).size() > 1)
+            m_bench.peers.of(group).allReduce(squares);
     m_norm = squares.sqrt().div_(batch.lossScale);
     m_updater.rescale(m_norm, batch.lossScale);
 }

@@ -4,13 +4,14 @@
 #include "core/runtime/ParameterUpdater.h"
 #include "core/runtime/Pipeline.h"
 #include "core/runtime/Replays.h"
+#include "core/runtime/Replicas.h"
 #include "core/runtime/StagePass.h"
 
 #include <map>
 
 namespace seamline {
 
-/// Carries out one device's actions. Other threads touch only its mailbox and its memory account.
+/// Carries out one rank's actions. Other threads touch only its mailbox and its memory account.
 class DeviceRunner {
 public:
     using Purpose = Pipeline::Purpose;
@@ -19,16 +20,18 @@ public:
     struct Setting {
         const Evaluation& evaluation;
         const Kernels& kernels;
-        const std::vector<Mailbox*>& mailboxes;
+        const std::vector<std::vector<Mailbox*>>& mailboxes; ///< By rank within a place, and by place.
         std::stop_token stop;
         Purpose purpose;
         bool hasOwnCore = false;
     };
 
-    DeviceRunner(int index, std::unique_ptr<Device> device, const Setting& setting, Whereabouts& whereabouts);
+    DeviceRunner(int rank, std::unique_ptr<Device> device, const Setting& setting, Whereabouts& whereabouts);
 
     Device& device() const { return *m_device; }
     Mailbox& mailbox() { return m_mailbox; }
+    Peers& peers() { return m_bench.peers; }
+    int rank() const { return m_rank; }
     const at::Tensor& state(ValueId value) const { return m_bench.state[value]; }
     const ParameterUpdater& updater() const { return m_updater; }
 
@@ -51,17 +54,21 @@ private:
     void locatingErrors(const std::function<void()>& work) const;
     void perform(const Action& action, const Batch& batch);
     bool isLast(int stage) const { return stage + 1 == count(m_program.stages); }
+    /// Among those of all replicas.
+    int microbatchOf(const Action& action) const;
     void pass(const Action& action, const Batch& batch);
     Tensors forward(const Action& action, Tensors inputs, const Batch& batch);
     Tensors backward(const Action& action, Tensors gradients);
     void reduceNorm(const Batch& batch);
 
-    int m_index;
+    int m_rank;
+    int m_index; ///< Its place in the pipeline.
     std::unique_ptr<Device> m_device;
     const Evaluation& m_evaluation;
     const Program& m_program;
     Purpose m_purpose;
     Workbench m_bench;
+    Replicas m_replicas;
     ParameterUpdater m_updater;
     Mailbox m_mailbox;
     Stopwatch m_watch;

@@ -3,12 +3,15 @@
 #include "core/base/Hash.h"
 #include "core/base/Text.h"
 #include "core/graph/Operators.h"
+#include "core/runtime/Assembly.h"
 #include "core/runtime/Linear.h"
 
 #include <ATen/ScalarOps.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/grad_mode.h>
 #include <fmt/ranges.h>
+
+#include <span>
 
 namespace seamline {
 namespace {
@@ -70,6 +73,31 @@ bool isSeeded(const c10::OperatorHandle& op, const Node& node) {
     const bool isAttentionWithoutDropout =
         node.baseName().find("attention") != std::string_view::npos && node.number("dropout_p", 0) == 0;
     return op.hasTag(at::Tag::nondeterministic_seeded) && !node.isView && !isAttentionWithoutDropout;
+}
+
+void draw(const c10::OperatorHandle& op, torch::jit::Stack& stack, Device& device, uint64_t seed,
+          int64_t stream, std::span<const DividedDraw> divisions) {
+    if (divisions.empty())
+        return device.withSeed(StableHash().add(seed).add(stream).value(), [&] { op.callBoxed(stack); });
+    const DividedDraw& division = divisions.front();
+    std::vector<Tensors> results(op.schema().returns().size());
+    for (int index = 0; index < count(division.shares); ++index) {
+        torch::jit::Stack own = stack;
+        for (const auto& [name, split] : division.arguments) {
+            c10::IValue& argument = own.at(op.schema().argumentIndexWithName(name).value_or(0));
+            argument = shareOf(argument.toTensor(), split, division.shares[index]);
+        }
+        draw(op, own, device, seed, stream + index * division.streamStep, divisions.subspan(1));
+        for (size_t result = 0; result < results.size(); ++result)
+            results[result].push_back(own[result].toTensor());
+    }
+    stack.clear();
+    for (const Tensors& parts : results) {
+        int64_t size = 0;
+        for (const at::Tensor& part : parts)
+            size += part.size(division.result.dim);
+        stack.emplace_back(joinShares(parts, division.result, division.shares, size));
+    }
 }
 
 /// Applies the conversions that Python's bindings would.
@@ -162,7 +190,7 @@ void Kernels::bind(std::set<std::string>& missing) {
         try {
             if (!node.branches.empty())
                 convert(node, node.arguments.front());
-            else if (!isSizeOnly(node))
+            else if (!isSizeOnly(node) && !node.isCollective())
                 bound = Bound(m_graph, node, m_hasBoundaries);
         } catch (const Error& error) {
             missing.insert(error.what());
@@ -186,14 +214,15 @@ Kernels Kernels::asFarAsPossible(const Graph& graph) {
 
 Kernels::~Kernels() = default;
 
-void Kernels::run(NodeId id, Tensors& frame, const Tensors& state, Device& device,
-                  uint64_t microbatchSeed) const {
+void Kernels::run(NodeId id, Tensors& frame, const Tensors& state, Device& device, uint64_t microbatchSeed,
+                  int tensorRank) const {
     const Bound& bound = m_bound[id];
     const Node& node = m_graph.nodes[id];
     if (bound.isMissing)
         throw failure("the worker cannot run it.");
+    const int64_t stream = (node.stream == none ? id : node.stream) + tensorRank * streamStepOfRank;
     if (!bound.branches.empty())
-        runBranch(id, frame, state, device, StableHash().add(microbatchSeed).add(id).value());
+        runBranch(id, frame, state, device, StableHash().add(microbatchSeed).add(stream).value());
     if (!bound.op)
         return;
     const auto tensorOf = [&](ValueId value) -> const at::Tensor& {
@@ -225,11 +254,15 @@ void Kernels::run(NodeId id, Tensors& frame, const Tensors& state, Device& devic
     }
 
     const at::AutoGradMode mode(node.gradEnabled && at::GradMode::is_enabled());
-    if (bound.isRandom)
-        device.withSeed(StableHash().add(microbatchSeed).add(id).value(),
-                        [&] { bound.op->callBoxed(stack); });
-    else
+    if (bound.isRandom) {
+        const auto [first, last] = m_draws.equal_range(stream);
+        std::vector<DividedDraw> draws;
+        std::transform(first, last, std::back_inserter(draws),
+                       [](const auto& entry) { return entry.second; });
+        draw(*bound.op, stack, device, microbatchSeed, stream, draws);
+    } else {
         bound.op->callBoxed(stack);
+    }
 
     auto output = node.outputs.begin();
     const auto store = [&](at::Tensor tensor) {

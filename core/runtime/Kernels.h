@@ -22,7 +22,10 @@ public:
     ~Kernels();
 
     /// Runs a node. `frame` is indexed by value, and `state` supplies what it lacks. Thread-safe.
-    void run(NodeId id, Tensors& frame, const Tensors& state, Device& device, uint64_t microbatchSeed) const;
+    void run(NodeId id, Tensors& frame, const Tensors& state, Device& device, uint64_t microbatchSeed,
+             int tensorRank = 0) const;
+    /// Has random operators draw the numbers that they draw in a graph that was divided from this one.
+    void drawLike(const Graph& divided) { m_draws = divided.draws; }
 
     bool isRandom(NodeId id) const;
 
@@ -38,6 +41,7 @@ private:
     const Graph& m_graph;
     bool m_hasBoundaries;
     std::vector<Bound> m_bound;
+    std::multimap<int64_t, DividedDraw> m_draws;
 };
 
 } // namespace seamline

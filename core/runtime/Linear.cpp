@@ -32,15 +32,17 @@ protected:
         if (!rows.defined())
             return results;
         {
+            // Unpacking may gather, which LibTorch's own nodes also do first.
+            const at::Tensor input = m_input.unpack();
+            const at::Tensor weight = m_weight.unpack();
             const at::AutoDispatchBelowADInplaceOrView direct;
             rows = rows.reshape({-1, rows.size(-1)});
             // In LibTorch's order, which the estimate of the peak follows.
             for (const size_t operand : m_hasBias ? std::array{0, 1, 2} : std::array{1, 0, 2})
                 if (task_should_compute_output(operand))
-                    results[operand] = operand == 0 ? rows.mm(m_weight.unpack())
-                                       : operand == 1
-                                           ? rows.t().mm(m_input.unpack().view({-1, m_sizes.back()}))
-                                           : rows.sum(0);
+                    results[operand] = operand == 0   ? rows.mm(weight)
+                                       : operand == 1 ? rows.t().mm(input.view({-1, m_sizes.back()}))
+                                                      : rows.sum(0);
         }
         if (results[0].defined() && m_sizes.size() != 2)
             results[0] = results[0].view(m_sizes);

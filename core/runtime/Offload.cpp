@@ -1,9 +1,9 @@
 #include "core/runtime/Offload.h"
 
+#include "core/runtime/SavedTensors.h"
+
 #include <ATen/ops/empty.h>
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/autograd/engine.h>
-#include <torch/csrc/autograd/saved_variable_hooks.h>
 
 namespace seamline {
 
@@ -18,35 +18,6 @@ struct KeptTensor::Memory {
 };
 
 namespace {
-
-namespace autograd = torch::autograd;
-
-thread_local Offload* packer = nullptr;
-
-class Hooks : public autograd::SavedVariableHooks {
-public:
-    void call_pack_hook(const at::Tensor& tensor) override { m_kept = packer->keep(tensor); }
-    at::Tensor call_unpack_hook() override { return m_kept.get(); }
-
-private:
-    KeptTensor m_kept;
-};
-
-/// Autograd asks its engine for the hooks of each tensor that it saves. Its other way to them needs Python.
-class Engine : public autograd::Engine {
-public:
-    std::unique_ptr<autograd::SavedVariableHooks> get_default_saved_variable_hooks() override {
-        return packer ? std::make_unique<Hooks>() : nullptr;
-    }
-};
-
-[[maybe_unused]] const bool isEngineInstalled = [] {
-    autograd::set_default_engine_stub([]() -> autograd::Engine& {
-        static auto* const engine = new Engine;
-        return *engine;
-    });
-    return true;
-}();
 
 at::Tensor over(const c10::Storage& storage, at::ScalarType type, int64_t offset, const Sizes& sizes,
                 const Sizes& strides) {
@@ -90,14 +61,13 @@ void Offload::send(const Tensors& state, const std::function<void()>& block) {
         m_staying.push_back(tensor.storage());
     {
         const auto unhook = c10::make_scope_exit([this] {
-            packer = nullptr;
             m_isPacking = false;
             m_staying.clear();
             m_packed.clear();
         });
-        packer = this;
         m_isPacking = true;
-        block();
+        whileSaving([this](const at::Tensor& tensor) { return [kept = keep(tensor)] { return kept.get(); }; },
+                    block);
     }
     if (m_away + 1 < m_parcels.size())
         finishSending();

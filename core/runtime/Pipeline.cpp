@@ -1,5 +1,6 @@
 #include "core/runtime/Pipeline.h"
 
+#include "core/runtime/Assembly.h"
 #include "core/runtime/DeviceRunner.h"
 #include "core/runtime/Weights.h"
 
@@ -9,6 +10,18 @@
 #include <algorithm>
 
 namespace seamline {
+
+namespace {
+
+/// Whole, on the host, and before it is rounded to the plan's precision.
+at::Tensor readWhole(WeightReader& reader, const Model& model, const Graph& graph, ValueId id) {
+    Value stored = model.graph->values[id];
+    if (!stored.payload)
+        stored.type.dtype = graph.type(id).dtype;
+    return reader.read(stored, c10::kCPU);
+}
+
+} // namespace
 
 double StepResult::idleFraction() const {
     double busy = 0;
@@ -20,7 +33,8 @@ double StepResult::idleFraction() const {
 
 Pipeline::Pipeline(const Evaluation& evaluation, const Kernels& kernels, const Machine& machine,
                    Purpose purpose, Board& board, Crew::Alarm onFailure)
-    : m_evaluation(evaluation), m_crew(count(evaluation.plan.devices), std::move(onFailure)) {
+    : m_evaluation(evaluation), m_mailboxes(evaluation.plan.sharding.width()),
+      m_crew(count(evaluation.plan.devices), std::move(onFailure)) {
     const DeviceRunner::Setting setting{evaluation,  kernels,
                                         m_mailboxes, m_crew.failed(),
                                         purpose,     count(evaluation.plan.devices) <= machine.cores};
@@ -30,8 +44,9 @@ Pipeline::Pipeline(const Evaluation& evaluation, const Kernels& kernels, const M
             MemoryAccount::open(fmt::format("device {} ({})", index, choice.name), choice.memoryBytes);
         m_runners.push_back(
             std::make_unique<DeviceRunner>(index, makeDevice(choice, account), setting, board.of(index)));
-        m_mailboxes.push_back(&m_runners.back()->mailbox());
+        m_mailboxes[index % m_mailboxes.size()].push_back(&m_runners.back()->mailbox());
     }
+    connectRanks();
     // Each thread reads this setting when it first uses LibTorch. A reference keeps that of its run, since
     // the number of threads changes the order of sums.
     if (purpose == Purpose::Run)
@@ -48,24 +63,59 @@ void Pipeline::onEachDevice(const std::function<void(DeviceRunner&)>& job) {
     m_crew.run([&](int index) { m_runners[index]->device().use([&] { job(*m_runners[index]); }); });
 }
 
+void Pipeline::connectRanks() {
+    const Sharding& sharding = graph().sharding;
+    for (int rank = 0; rank < count(m_runners); ++rank) {
+        for (int index = 0; index < groupCount; ++index) {
+            if (sharding.indexIn(static_cast<Group>(index), rank) > 0)
+                continue;
+            const std::vector<int> members = sharding.members(static_cast<Group>(index), rank);
+            std::vector<Device*> devices(members.size());
+            std::ranges::transform(members, devices.begin(),
+                                   [&](int member) { return &m_runners[member]->device(); });
+            for (std::unique_ptr<Collectives>& end : connect(devices, m_crew.failed())) {
+                Peers& peers = m_runners[members[end->rank()]]->peers();
+                peers.groups.at(index) = std::move(end);
+            }
+        }
+    }
+}
+
+void Pipeline::load(DeviceRunner& runner, const std::function<at::Tensor(ValueId)>& read,
+                    const std::function<at::Tensor(ValueId)>& readOwn) const {
+    runner.load([&](ValueId id) {
+        if (!graph().holdings.contains(id) && !graph().derivations.contains(id))
+            if (at::Tensor own = readOwn(id); own.defined())
+                return own;
+        at::Tensor part;
+        outsideAccounts([&] { part = heldPart(graph(), id, runner.rank(), read); });
+        return part.scalar_type() == toScalarType(graph().type(id).dtype)
+                   ? compactCopy(part, runner.device().location())
+                   : part;
+    });
+}
+
 void Pipeline::loadWeights(const Model& model, uint64_t seed) {
+    m_model = &model;
+    m_seed = seed;
     onEachDevice([&](DeviceRunner& runner) {
         WeightReader reader(model, seed);
-        runner.load([&](ValueId id) {
-            const Value& stored = model.graph->values[id];
-            const Value& used = m_evaluation.graph().values[id];
-            if (!stored.payload || stored.type.dtype == used.type.dtype)
-                return reader.read(used, runner.device().location());
-            at::Tensor exact;
-            outsideAccounts([&] { exact = reader.read(stored, c10::kCPU); });
-            return exact;
-        });
+        load(
+            runner, [&](ValueId id) { return readWhole(reader, model, graph(), id); },
+            [&](ValueId id) {
+                const Value& stored = model.graph->values[id];
+                return !stored.payload || stored.type.dtype == graph().type(id).dtype
+                           ? reader.read(graph().values[id], runner.device().location())
+                           : at::Tensor();
+            });
     });
 }
 
 void Pipeline::copyWeights(const Tensors& state) {
     onEachDevice([&](DeviceRunner& runner) {
-        runner.load([&](ValueId value) { return compactCopy(state[value], runner.device().location()); });
+        load(
+            runner, [&](ValueId id) { return state[id]; },
+            [&](ValueId id) { return compactCopy(state[id], runner.device().location()); });
     });
 }
 
@@ -89,41 +139,60 @@ StepResult Pipeline::step(const Batch& batch, Probes* probes) {
     return result;
 }
 
-std::vector<const DeviceRunner*> Pipeline::holdersOf(ValueId value) const {
-    std::vector<const DeviceRunner*> holders;
-    for (const auto& runner : m_runners)
-        if (runner->state(value).defined())
-            holders.push_back(runner.get());
-    return holders;
-}
-
-Tensors Pipeline::copiesOf(ValueId value) const {
+Tensors Pipeline::collect(ValueId value, bool inPieces,
+                          const std::function<at::Tensor(const DeviceRunner&, ValueId)>& partOf) const {
     Tensors copies;
-    for (const DeviceRunner* holder : holdersOf(value))
-        copies.push_back(holder->state(value));
+    if (!graph().values[value].isReplaced) {
+        for (int first = 0; first < count(m_runners); first += graph().sharding.width())
+            if (m_runners[first]->state(value).defined())
+                std::ranges::move(assembled(graph(), value, first, inPieces,
+                                            [&](int rank) { return partOf(*m_runners[rank], value); }),
+                                  std::back_inserter(copies));
+        return copies;
+    }
+    for (const auto& [merged, derivation] : graph().derivations) {
+        int64_t start = 0;
+        for (const ValueId part : derivation.joined) {
+            const int64_t length = graph().type(part).sizes[derivation.dim];
+            for (const at::Tensor& copy : part == value ? collect(merged, inPieces, partOf) : Tensors())
+                copies.push_back(
+                    copy.defined() ? copy.detach().narrow(derivation.dim, start, length).contiguous() : copy);
+            start += length;
+        }
+    }
+    if (WeightReader reader(*m_model, m_seed); copies.empty())
+        copies.push_back(readWhole(reader, *m_model, graph(), value));
     return copies;
 }
 
+Tensors Pipeline::copiesOf(ValueId value) const {
+    return collect(value, false, [](const DeviceRunner& runner, ValueId held) { return runner.state(held); });
+}
+
 Tensors Pipeline::gradientsOf(ValueId value) const {
-    Tensors gradients;
-    for (const DeviceRunner* holder : holdersOf(value))
-        gradients.push_back(holder->updater().gradientOf(value));
-    return gradients;
+    return collect(value, true, [](const DeviceRunner& runner, ValueId held) {
+        return runner.updater().gradientOf(held);
+    });
 }
 
 at::Tensor Pipeline::weightOf(ValueId value) const {
-    const DeviceRunner& holder = *holdersOf(value).front();
-    return m_evaluation.graph().values[value].isTrainable ? holder.updater().weightOf(value)
-                                                          : holder.state(value);
+    const auto master = [](const DeviceRunner& runner, ValueId held) {
+        return runner.updater().weightOf(held);
+    };
+    return (graph().values[value].isTrainable ? collect(value, true, master) : copiesOf(value)).front();
 }
 
 Tensors Pipeline::outputs() const {
     std::vector<Tensors> parts; // By output.
-    for (const auto& [microbatch, outputs] :
-         m_runners[m_evaluation.program.stages.back().device]->outputs()) {
-        parts.resize(outputs.size());
-        for (size_t index = 0; index < outputs.size(); ++index)
-            parts[index].push_back(outputs[index].dim() == 0 ? outputs[index].unsqueeze(0) : outputs[index]);
+    const Sharding& sharding = graph().sharding;
+    for (const int rank :
+         sharding.members(Group::Data, m_evaluation.program.stages.back().device * sharding.width())) {
+        for (const auto& [microbatch, outputs] : m_runners[rank]->outputs()) {
+            parts.resize(outputs.size());
+            for (size_t index = 0; index < outputs.size(); ++index)
+                parts[index].push_back(outputs[index].dim() == 0 ? outputs[index].unsqueeze(0)
+                                                                 : outputs[index]);
+        }
     }
     Tensors joined;
     for (const Tensors& output : parts)

@@ -20,7 +20,7 @@ struct StepResult {
     /// Before clipping and without the loss scale, if the plan needs it.
     std::optional<double> gradientNorm;
     bool hasOverflowed = false;           ///< The loss scale was too large, so nothing was updated.
-    std::vector<std::vector<Span>> spans; ///< By device.
+    std::vector<std::vector<Span>> spans; ///< By rank.
 
     double idleFraction() const;
 };
@@ -37,8 +37,9 @@ public:
              Board& board, Crew::Alarm onFailure = {});
     ~Pipeline();
 
+    /// The model must outlive the pipeline.
     void loadWeights(const Model& model, uint64_t seed);
-    /// Starts over from these parameters and buffers, which are indexed by value.
+    /// Starts over from the model's parameters and buffers, which are whole and indexed by value.
     void copyWeights(const Tensors& state);
     /// Has later steps run as CUDA graphs where they can. Call it after a step. Returns a sentence for each
     /// device that cannot.
@@ -47,7 +48,9 @@ public:
     /// Runs one step, with all devices at once. Gradients stay until the next.
     StepResult step(const Batch& batch, Probes* probes = nullptr);
 
-    /// Every device's copy of a parameter, buffer or constant. There is at least one.
+    const Graph& graph() const { return m_evaluation.graph(); }
+    /// Every copy of one of the model's parameters, buffers or constants, put together where ranks have
+    /// divided it. There is at least one.
     Tensors copiesOf(ValueId value) const;
     /// Likewise the gradient of a trainable parameter as the optimizer got it, undefined if it had none.
     Tensors gradientsOf(ValueId value) const;
@@ -59,10 +62,17 @@ public:
 
 private:
     void onEachDevice(const std::function<void(DeviceRunner&)>& job);
-    std::vector<const DeviceRunner*> holdersOf(ValueId value) const;
+    void connectRanks();
+    /// `read` gives the model's own state, as heldPart() takes it, and `readOwn` what needs no dividing.
+    void load(DeviceRunner& runner, const std::function<at::Tensor(ValueId)>& read,
+              const std::function<at::Tensor(ValueId)>& readOwn) const;
+    Tensors collect(ValueId value, bool inPieces,
+                    const std::function<at::Tensor(const DeviceRunner&, ValueId)>& partOf) const;
 
     const Evaluation& m_evaluation;
-    std::vector<Mailbox*> m_mailboxes;
+    const Model* m_model = nullptr;
+    uint64_t m_seed = 0;
+    std::vector<std::vector<Mailbox*>> m_mailboxes;
     std::vector<std::unique_ptr<DeviceRunner>> m_runners;
     Crew m_crew;
 };

@@ -19,6 +19,8 @@ std::string_view obstacleIn(const Graph& graph, const Kernels& kernels, NodeId i
 
 std::string Replays::obstacle(const Evaluation& evaluation, const Kernels& kernels, int device) {
     const Graph& graph = evaluation.graph();
+    if (graph.sharding.width() > 1)
+        return "it waits for other ranks within its passes";
     for (const int index : evaluation.program.devices[device].stages) {
         const Stage& stage = evaluation.program.stages[index];
         if (std::ranges::any_of(stage.blocks, &Block::isOffloaded))

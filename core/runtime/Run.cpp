@@ -17,7 +17,7 @@ void requireHostMemory(const Evaluation& evaluation, const std::optional<Evaluat
     int64_t bytes = 0;
     for (const Evaluation* part : {&evaluation, reference ? &*reference : nullptr})
         for (int index = 0; part && index < count(part->plan.devices); ++index) {
-            const DeviceEstimate& device = part->estimate.devices[index];
+            const DeviceEstimate& device = part->estimateOf(index);
             bytes += device.hostBytes;
             if (device.spec.backend.kind == DeviceKind::Cpu)
                 bytes += std::min(device.peak.total(),
@@ -53,8 +53,9 @@ NamedTensors weightsOf(const Pipeline& pipeline, const Graph& graph, const Model
 NamedTensors gradientsOf(const Pipeline& pipeline, const Graph& graph) {
     NamedTensors gradients;
     for (ValueId id = 0; id < count(graph.values); ++id)
-        if (const at::Tensor gradient =
-                graph.values[id].isTrainable ? pipeline.gradientsOf(id).front() : at::Tensor();
+        if (const at::Tensor gradient = graph.values[id].isTrainable && !graph.derivations.contains(id)
+                                            ? pipeline.gradientsOf(id).front()
+                                            : at::Tensor();
             gradient.defined())
             for (const std::string& name : graph.values[id].stateNames)
                 gradients[name] = gradient;
@@ -139,8 +140,10 @@ Measurement train(const RunRequest& request, Board& board, const RunObserver& ob
     std::optional<Evaluation> reference;
     if (request.verify)
         reference = study.evaluate(Verifier::referencePlan(request.plan));
-    const Kernels kernels(evaluation.graph(), evaluation.markers != Markers());
-    const Batches batches(evaluation.subject->training, evaluation.program.microbatches, request.seed,
+    const Kernels kernels(evaluation.graph(),
+                          evaluation.markers != Markers() || !request.plan.chunks.empty());
+    const Batches batches(evaluation.subject->training,
+                          evaluation.program.microbatches * request.plan.sharding.data, request.seed,
                           request.inputsFile);
     requireHostMemory(evaluation, reference);
 
@@ -151,7 +154,7 @@ Measurement train(const RunRequest& request, Board& board, const RunObserver& ob
     pipeline.loadWeights(study.model(), request.seed);
     std::optional<Verifier> verifier;
     if (reference)
-        verifier.emplace(std::move(*reference), kernels, machine);
+        verifier.emplace(std::move(*reference), evaluation.graph(), machine);
 
     Logbook logbook(request, observer);
     ChromeTrace trace(evaluation);

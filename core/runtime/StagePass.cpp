@@ -1,6 +1,8 @@
 #include "core/runtime/StagePass.h"
 
 #include "core/graph/WeightOperands.h"
+#include "core/runtime/CollectiveNodes.h"
+#include "core/runtime/SavedTensors.h"
 
 #include <ATen/core/grad_mode.h>
 
@@ -112,7 +114,8 @@ void StagePass::compute(const Step& step) {
     Tensors& frame = m_bench.frame;
     const bool recordsGradient = node.runsBackward && at::GradMode::is_enabled();
     const uint64_t firstNumber = nextAutogradNumber();
-    const auto call = [&] { m_bench.kernels.run(step.node, frame, m_bench.state, m_bench.device, m_seed); };
+    const bool savesShards = recordsGradient && m_bench.graph.sharding.width() > 1 && !node.isView;
+    const auto work = [&] { savesShards ? callSavingShards(step.node) : call(step.node); };
 
     m_bench.device.pushLabel(node.name);
     if (m_action.isSplit && step.defersWeights && recordsGradient) {
@@ -124,9 +127,9 @@ void StagePass::compute(const Step& step) {
         for (const ValueId input : node.inputs)
             if (!hasOperand(weights, input) && tensorOf(input).requires_grad())
                 inputs.push_back(&tensorOf(input));
-        m_deferred.split(step.node, inputs, parameters, frame[node.outputs.front()], call);
+        m_deferred.split(step.node, inputs, parameters, frame[node.outputs.front()], work);
     } else {
-        call();
+        work();
     }
     m_bench.device.popLabel();
 
@@ -136,6 +139,45 @@ void StagePass::compute(const Step& step) {
                              [&bench = m_bench, id = step.node] { bench.reach(id); });
     if (m_bench.probes && !step.isReplay)
         m_bench.probes->watch(step.node, m_action.microbatch, m_isRecomputing, frame, m_bench.state);
+}
+
+void StagePass::callSavingShards(NodeId id) {
+    const Graph& graph = m_bench.graph;
+    std::vector<ValueId> gathered = graph.nodes[id].inputs;
+    std::erase_if(gathered, [&](ValueId input) { return graph.storageOf(input).shard == none; });
+    if (gathered.empty())
+        return call(id);
+    const Packer packer = [&](const at::Tensor& tensor) -> std::function<at::Tensor()> {
+        for (const ValueId input : gathered) {
+            // A part of it that has crossed a cut is memory of its own.
+            const Storage& storage = graph.storageOf(input);
+            if (!tensor.has_storage() || !tensor.is_alias_of(tensorOf(input)) ||
+                std::cmp_not_equal(tensor.storage().nbytes(), storage.bytes) ||
+                tensor.scalar_type() != tensorOf(storage.shard).scalar_type())
+                continue;
+            return [&bench = m_bench, gather = graph.values[storage.root].producer,
+                    shard = m_offload.keep(tensorOf(storage.shard)), sizes = tensor.sizes().vec(),
+                    strides = tensor.strides().vec(), offset = tensor.storage_offset()] {
+                return gatherAgain(bench.graph, bench.graph.nodes[gather], bench.peers, shard.get())
+                    .as_strided(sizes, strides, offset);
+            };
+        }
+        return [kept = m_offload.keep(tensor)] { return kept.get(); };
+    };
+    whileSaving(packer, [&] { call(id); });
+}
+
+void StagePass::call(NodeId id) {
+    const Node& node = m_bench.graph.nodes[id];
+    if (!node.isCollective()) {
+        m_bench.kernels.run(id, m_bench.frame, m_bench.state, m_bench.device, m_seed,
+                            node.drawsPerRank ? m_bench.peers.of(Group::Tensor).rank() : 0);
+        return;
+    }
+    Tensors results =
+        runCollective(m_bench.graph, node, m_bench.peers, [&](ValueId value) { return tensorOf(value); });
+    for (size_t index = 0; index < results.size(); ++index)
+        m_bench.frame[node.outputs[index]] = std::move(results[index]);
 }
 
 void StagePass::backward(const std::vector<Block>& blocks, std::vector<Record> records) {

@@ -3,6 +3,7 @@
 #include "core/program/Program.h"
 #include "core/remote/Board.h"
 #include "core/runtime/Autograd.h"
+#include "core/runtime/Collectives.h"
 #include "core/runtime/Kernels.h"
 #include "core/runtime/Offload.h"
 #include "core/runtime/Probes.h"
@@ -24,6 +25,7 @@ struct Workbench {
     Tensors frame; ///< By value. Empty between passes.
     std::stop_token stop;
     Whereabouts& whereabouts;
+    Peers peers;
     Probes* probes = nullptr;
 };
 
@@ -55,6 +57,8 @@ private:
     void run(const Block& block);
     void run(const Block& block, const Step& step);
     void compute(const Step& step);
+    void callSavingShards(NodeId id);
+    void call(NodeId id);
     void backward(const std::vector<Block>& blocks, std::vector<Record> records);
     void separateGradients();
     /// During recomputation, a snapshot in the frame hides the state that it was taken of.

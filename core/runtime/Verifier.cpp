@@ -53,15 +53,20 @@ std::string describe(const Comparison& difference) {
 
 } // namespace
 
-Verifier::Verifier(Evaluation reference, const Kernels& kernels, const Machine& machine)
-    : m_evaluation(std::move(reference)),
-      m_reference(m_evaluation, kernels, machine, Pipeline::Purpose::Reference, m_board) {}
+Verifier::Verifier(Evaluation reference, const Graph& runGraph, const Machine& machine)
+    : m_evaluation(std::move(reference)), m_kernels(m_evaluation.graph(), false),
+      m_reference(m_evaluation, m_kernels, machine, Pipeline::Purpose::Reference, m_board) {
+    m_kernels.drawLike(runGraph);
+}
 
 Plan Verifier::referencePlan(Plan plan) {
     plan.cuts.clear();
     plan.checkpoints.clear();
     plan.offloads.clear();
     plan.customOrder.clear();
+    plan.chunks.clear();
+    plan.cleanups.clear();
+    plan.microbatches *= std::exchange(plan.sharding, {}).data;
     plan.devices.resize(1);
     plan.devices.front().memoryBytes.reset();
     plan.schedule = Schedule::OneForwardOneBackward;
@@ -101,6 +106,10 @@ void Verifier::afterStep(const Pipeline& run, const Batch& batch, const StepResu
         // Gradients that overflowed were not used.
         if (value.isTrainable ? result.hasOverflowed || uncut.hasOverflowed : value.role != Role::Buffer)
             continue;
+        // Each replica keeps the statistics of its own micro-batches.
+        if (!value.isTrainable && run.graph().sharding.data > 1 &&
+            run.graph().storageOf(id).lastWrite != none)
+            continue;
         ++m_result.comparedTensors;
         const at::Tensor reference = m_reference.copiesOf(id).front();
         if (!value.isTrainable) {
@@ -137,6 +146,9 @@ void Verifier::afterStep(const Pipeline& run, const Batch& batch, const StepResu
 
 void Verifier::findFirstNode(Pipeline& run, const Batch& batch) {
     const Graph& graph = m_evaluation.graph();
+    // After a rewrite, the two have other nodes.
+    if (&run.graph() != &graph)
+        return;
     Probes ours(graph);
     Probes theirs(graph);
     for (const auto& [pipeline, probes] : {std::pair(&run, &ours), std::pair(&m_reference, &theirs)}) {

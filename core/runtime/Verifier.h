@@ -5,14 +5,15 @@
 
 namespace seamline {
 
-/// Checks each step of a run against the uncut, uncheckpointed model on the run's first device.
+/// Checks each step of a run against the model without cuts, checkpoints or rewrites, on the run's first
+/// device.
 ///
 /// The reference starts every step from the run's own weights. Otherwise AdamW would blow up rounding in
 /// gradients that are nearly zero, and the two would drift apart with neither wrong.
 class Verifier {
 public:
     /// `reference` is the evaluation of referencePlan().
-    Verifier(Evaluation reference, const Kernels& kernels, const Machine& machine);
+    Verifier(Evaluation reference, const Graph& runGraph, const Machine& machine);
 
     static Plan referencePlan(Plan plan);
 
@@ -28,6 +29,7 @@ private:
     double tolerance() const;
 
     Evaluation m_evaluation;
+    Kernels m_kernels;
     Board m_board{1};
     Pipeline m_reference;
     Tensors m_start; ///< By value: the state before the step.

@@ -96,9 +96,9 @@ private:
                     return std::nullopt;
                 if (holder == first)
                     continue;
-                work += transfer(costs.table().bytes(shared.value), holder, first);
+                work += transfer(costs.gradientBytes(shared.value), holder, first);
                 work += costs.sum(shared.value);
-                work += transfer(costs.table().bytes(shared.value), first, holder);
+                work += transfer(costs.gradientBytes(shared.value), first, holder);
             }
         }
         return busy(now, work);
@@ -110,15 +110,13 @@ private:
             if (!waitFor(other, ReduceNorm, now))
                 return std::nullopt;
         Duration work = transfer(sizeof(float), device, 0) * 2;
-        for (const ValueId parameter : trainedOn(m_program, m_estimate, device))
-            work += m_estimate.devices[device].costs->sum(parameter);
-        return busy(now, work);
+        return busy(now, work += forEachWeight(device, &DeviceCosts::sum));
     }
 
-    Duration updates(int device) const {
+    Duration forEachWeight(int device, Duration (DeviceCosts::*part)(ValueId) const) const {
         Duration work;
         for (const ValueId parameter : trainedOn(m_program, m_estimate, device))
-            work += m_estimate.devices[device].costs->update(parameter);
+            work += (*m_estimate.devices[device].costs.*part)(parameter);
         return work;
     }
 
@@ -163,7 +161,11 @@ private:
         }
         if (action.kind == SumSharedGradients)
             return sumSharedGradients(device, now);
-        return action.kind == ReduceNorm ? reduceNorm(device, now) : busy(now, updates(device));
+        if (action.kind == ReduceNorm)
+            return reduceNorm(device, now);
+        return busy(now, forEachWeight(device, action.kind == SumReplicas     ? &DeviceCosts::summing
+                                               : action.kind == GatherWeights ? &DeviceCosts::gathering
+                                                                              : &DeviceCosts::update));
     }
 
     bool advance(int device) {

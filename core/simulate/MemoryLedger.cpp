@@ -32,10 +32,12 @@ MemoryLedger::MemoryLedger(const Program& program, const Estimate& estimate, int
         m_held.optimizerBytes += masterBytes + momentBytes;
         // Gradients are widened in groups no larger than the largest.
         m_updateScratchBytes = std::max(m_updateScratchBytes, masterBytes);
+        m_hasGradient[parameter] = m_costs.scattersGradient(parameter);
+        m_held.gradientBytes += m_hasGradient[parameter] ? m_costs.gradientBytes(parameter) : 0;
     }
     for (const SharedParameter& shared : program.sharedParameters)
         if (device == shared.devices.front())
-            m_sharingScratchBytes = std::max(m_sharingScratchBytes, allocated(table.bytes(shared.value)));
+            m_sharingScratchBytes = std::max(m_sharingScratchBytes, m_costs.gradientBytes(shared.value));
 }
 
 int64_t MemoryLedger::bufferBytes(const Action& post) const {
@@ -46,7 +48,7 @@ int64_t MemoryLedger::bufferBytes(const Action& post) const {
 }
 
 int64_t MemoryLedger::newGradientBytes(ValueId parameter) const {
-    return m_hasGradient[parameter] ? 0 : allocated(m_costs.table().bytes(parameter));
+    return m_hasGradient[parameter] ? 0 : m_costs.gradientBytes(parameter);
 }
 
 void MemoryLedger::begin(const Action& action) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <span>
 
 namespace seamline {
@@ -55,12 +56,19 @@ double secondsAt(const Interval& interval, const PassLog::Moment& moment) {
     return std::min(interval.beginSeconds + moment.seconds, interval.endSeconds);
 }
 
+NodeId startOfLoss(const Graph& graph) {
+    // The calls of slices come after it.
+    const auto calls = graph.calls | std::views::reverse;
+    const auto loss = std::ranges::find(calls, "Loss", &ModuleCall::className);
+    return loss == calls.end() ? count(graph.nodes) : loss->nodes.begin;
+}
+
 /// Lists what is alive at one point of a ledger.
 class Census {
 public:
     Census(const Graph& graph, const Program& program, const DeviceCosts& costs)
         : m_graph(graph), m_costs(costs),
-          m_lossBegin(program.trains ? graph.calls.back().nodes.begin : count(graph.nodes)) {}
+          m_lossBegin(program.trains ? startOfLoss(graph) : count(graph.nodes)) {}
 
     void add(TensorKind kind, const std::string& name, int64_t bytes, ValueId value = none,
              NodeId node = none, int copies = 1) {
@@ -74,7 +82,10 @@ public:
     }
 
     void addState(TensorKind kind, ValueId value) {
-        add(kind, nameOf(value), allocatedBytes(m_costs.table().bytes(value), m_costs.kind()), value);
+        add(kind, nameOf(value),
+            kind == TensorKind::Gradient ? m_costs.gradientBytes(value)
+                                         : allocatedBytes(m_costs.table().bytes(value), m_costs.kind()),
+            value);
     }
 
     void addOptimizerState(ValueId parameter) {
@@ -173,12 +184,8 @@ std::string_view PeakReport::phaseName() const {
 }
 
 std::string PeakReport::where(const Graph& graph) const {
-    if (action.kind == OptimizerStep)
-        return "the optimizer step";
-    if (action.kind == ReduceNorm)
-        return "the norm of the gradients";
-    if (action.kind == SumSharedGradients)
-        return "the sum of tied weights' gradients";
+    if (action.stage == none)
+        return "the " + action.describe();
     if (node == none)
         return fmt::format("the wait for micro-batch {}", action.microbatch);
     return fmt::format("the {} of micro-batch {}, at {}",

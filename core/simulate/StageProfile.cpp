@@ -324,6 +324,7 @@ private:
             return;
         m_heap.release(slot.gradient.memory);
         m_time += m_costs.sum(parameter);
+        m_time += m_costs.scattering(parameter);
         if (std::exchange(slot.isKept, true))
             return;
         m_pass.accumulationSeconds += m_costs.sum(parameter).seconds;

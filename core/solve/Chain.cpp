@@ -155,16 +155,19 @@ private:
             for (const ValueId value : stages[index].state)
                 readers[value].push_back(index);
         for (ValueId value = 0; value < count(readers); ++value) {
-            if (readers[value].empty() && !m_graph.values[value].stateNames.empty())
+            if (readers[value].empty() && !m_graph.values[value].stateNames.empty() &&
+                !m_graph.values[value].isReplaced)
                 readers[value].push_back(0);
             if (readers[value].empty())
                 continue;
             SpanTotals totals{.stateBytes = allocated(m_device.table().bytes(value))};
             if (m_isTrained[value]) {
                 const auto [masterBytes, momentBytes] = m_device.optimizerBytes(value);
-                totals.gradientBytes = totals.stateBytes;
+                (m_device.scattersGradient(value) ? totals.stateBytes : totals.gradientBytes) +=
+                    m_device.gradientBytes(value);
                 totals.stateBytes += masterBytes + momentBytes;
-                totals.updateSeconds = m_device.update(value).seconds;
+                totals.updateSeconds = m_device.update(value).seconds + m_device.summing(value).seconds +
+                                       m_device.gathering(value).seconds;
                 for (const int reader : readers[value]) {
                     int64_t& scratchBytes = m_chain.m_costs[reader].updateScratchBytes;
                     scratchBytes = std::max(scratchBytes, masterBytes);

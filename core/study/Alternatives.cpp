@@ -15,7 +15,7 @@ constexpr std::array plainestFirst = {OneForwardOneBackward, GPipe,    Interleav
                                       ZeroBubbleV,           DualPipeV};
 
 std::vector<int> stageCountsFor(const Plan& plan) {
-    const int devices = count(plan.devices);
+    const int devices = plan.pipelineDevices();
     const int usual = usualStages(plan);
     const int needed = count(plan.pins.cuts) + 1;
     std::vector<int> counts = {std::max(usual, needed)};
@@ -30,7 +30,7 @@ std::vector<int> stageCountsFor(const Plan& plan) {
 } // namespace
 
 std::vector<Arrangement> arrangementsFor(const Plan& plan, std::optional<int> stages, bool thriftyOnly) {
-    const int devices = count(plan.devices);
+    const int devices = plan.pipelineDevices();
     std::vector<Schedule> schedules(plainestFirst.begin(), plainestFirst.end());
     if (plan.pins.schedule)
         schedules = {plan.schedule};
@@ -51,7 +51,7 @@ std::vector<Arrangement> arrangementsFor(const Plan& plan, std::optional<int> st
 }
 
 Error noArrangement(const Plan& plan, std::optional<int> stages, const GoodPlaces& places) {
-    const int wanted = stages.value_or(std::max(count(plan.devices), count(plan.pins.cuts) + 1));
+    const int wanted = stages.value_or(std::max(plan.pipelineDevices(), count(plan.pins.cuts) + 1));
     if (const int most = count(places.cuts(Grain::Node)) + 1; wanted > most)
         return badInput(
             "the plan needs {} stages, and the model can be cut into at most {}. Use fewer devices "
@@ -59,7 +59,7 @@ Error noArrangement(const Plan& plan, std::optional<int> stages, const GoodPlace
             wanted, most);
     return badInput("{} cannot run {} on {}. Change the cuts or the devices{}.",
                     plan.pins.schedule ? choiceName(plan.schedule) : "a schedule", counted(wanted, "stage"),
-                    counted(count(plan.devices), "device"),
+                    counted(plan.pipelineDevices(), "device"),
                     plan.pins.schedule ? ", or leave the schedule open" : "");
 }
 
@@ -71,7 +71,8 @@ std::vector<int64_t> batchSizesFor(const Plan& plan, const Graph& graph) {
         std::ranges::count(graph.dynamicSizes, "batch", &DynamicSize::name) == 0)
         return sizes;
     for (int64_t size = 1; size <= std::min(*plan.globalBatch, largest); ++size)
-        if (*plan.globalBatch % size == 0 && (count(sizes) < exactlyTried || 3 * size >= 4 * sizes.back()))
+        if (*plan.globalBatch % (size * plan.sharding.data) == 0 &&
+            (count(sizes) < exactlyTried || 3 * size >= 4 * sizes.back()))
             sizes.push_back(size);
     return sizes;
 }
@@ -86,7 +87,7 @@ std::pair<int, int> complexityOf(const Plan& plan, const Markers& markers, const
                        }) != markers.regions.end();
     const auto schedule =
         static_cast<int>(std::ranges::find(plainestFirst, plan.schedule) - plainestFirst.begin());
-    return {2 * schedule + 2 * (count(markers.cuts) / count(plan.devices)) +
+    return {2 * schedule + 2 * (count(markers.cuts) / plan.pipelineDevices()) +
                 4 * int(std::ranges::any_of(markers.cuts, isInsideBlock)) +
                 2 * int(!markers.regions.empty()) + 2 * int(std::ranges::any_of(markers.regions, isPartial)) +
                 4 * int(nests) + 8 * int(!markers.offloads.empty()),

@@ -29,6 +29,7 @@ std::vector<ComparedFigure> figuresToCompare(const Evaluation& evaluation) {
         {"Fits", estimate.fits() ? "yes" : fmt::format("no, {} over", formatBytes(estimate.missingBytes()))},
         {"Idle", fmt::format("{:.0f} %", 100 * estimate.idleFraction), estimate.idleFraction},
         {"Devices", formatDevices(plan.devices)},
+        {"Sharding", plan.sharding == Sharding() ? "none" : plan.sharding.toString()},
         {"Schedule",
          fmt::format("{}, {}", choiceName(plan.schedule), counted(count(plan.cuts) + 1, "stage"))},
         {"Micro-batches",

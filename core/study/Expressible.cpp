@@ -26,6 +26,7 @@ public:
             throw badInput(
                 "{} only trains, and the plan is for inference. Export it to pytorch, accelerate or vllm.",
                 m_abilities.title);
+        shardingFor(m_plan, m_target);
         const Markers given = m_markers;
         const std::optional<Markers> earlier = markersOf(before);
         if (!places() || !keepsOwnPlacement())
@@ -67,7 +68,7 @@ private:
     bool keepsOwnPlacement() {
         if (m_plan.schedule != Schedule::Custom)
             return false;
-        const bool hasSameDevices = count(m_plan.customOrder) == count(m_plan.devices);
+        const bool hasSameDevices = count(m_plan.customOrder) == m_plan.pipelineDevices();
         if (hasSameDevices && stagesIn(m_plan.customOrder) == stages())
             return true;
         const std::vector<int> sharers = firstSharers(m_subject->graph(), m_division);
@@ -76,7 +77,7 @@ private:
                 std::erase_if(m_markers.cuts,
                               [&](NodeId cut) { return cut == nodes.begin || cut == nodes.end; });
         if (hasSameDevices)
-            m_plan.devices = resized(m_plan.devices, stages(), m_study.machine());
+            m_plan = withPipelineDevices(m_plan, stages(), m_study.machine());
         m_plan.schedule = Schedule::OneForwardOneBackward;
         m_plan.customOrder.clear();
         return false;
@@ -89,7 +90,7 @@ private:
         };
         if (suits())
             return;
-        const int devices = count(m_plan.devices);
+        const int devices = m_plan.pipelineDevices();
         const int stagesBefore = stages();
         const Schedule schedule = std::exchange(m_plan.schedule, Schedule::Interleaved);
         m_plan.customOrder.clear();
@@ -226,8 +227,23 @@ private:
                  m_abilities.title, choiceName(m_plan.precision));
             m_plan.precision = m_abilities.precisions.front();
         }
+        adaptSharding();
         if (!m_abilities.hasSgd && std::exchange(m_plan.optimizer, Optimizer::AdamW) != Optimizer::AdamW)
             note("The optimizer is adamw, since {} has no sgd.", m_abilities.title);
+    }
+
+    void adaptSharding() {
+        const Sharding given = std::exchange(m_plan.sharding, shardingFor(m_plan, m_target));
+        if (m_plan.sharding.zero != given.zero)
+            note("The ZeRO stage is {}, since {} has no stage {}{}.", m_plan.sharding.zero, m_abilities.title,
+                 given.zero, stages() > 1 ? " in a pipeline" : "");
+        if (m_plan.sharding.sequence != given.sequence)
+            note("Sequence parallelism is left out, since {} has no setting for it.", m_abilities.title);
+        if (!std::exchange(m_plan.chunks, {}).empty())
+            note("The chunks are left out, since {} runs its own code for the model.", m_abilities.title);
+        if (!std::exchange(m_plan.cleanups, {}).empty())
+            note("The clean-up passes are left out, since {} runs its own code for the model.",
+                 m_abilities.title);
     }
 
     Study& m_study;
@@ -241,6 +257,23 @@ private:
 };
 
 } // namespace
+
+Sharding shardingFor(const Plan& plan, Target target) {
+    const Abilities::Divides& divides = dividesOf(target);
+    Sharding sharding = plan.sharding;
+    for (const auto& [name, degree, isOffered] :
+         {std::tuple{"tensor parallelism (tp)", sharding.tensor, divides.tensors},
+          {"data parallelism (dp)", sharding.data, divides.replicas},
+          {"expert parallelism (ep)", sharding.expert, divides.experts}})
+        if (degree > 1 && !isOffered)
+            throw badInput("{} cannot be given {} for this plan. Leave that out, or export to pytorch.",
+                           abilitiesOf(target).title, name);
+    sharding.sequence = sharding.sequence && divides.sequences;
+    const int wanted = std::min(sharding.zero, plan.pipelineDevices() > 1 ? divides.mostZeroInPipeline : 3);
+    const auto stage = std::ranges::lower_bound(divides.zeroStages, wanted);
+    sharding.zero = stage == divides.zeroStages.end() ? divides.zeroStages.back() : *stage;
+    return sharding;
+}
 
 Nearest nearestFor(Study& study, Plan plan, Target target, const Plan* before) {
     return target == Target::PyTorch ? Nearest{std::move(plan)}

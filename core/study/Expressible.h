@@ -19,4 +19,8 @@ inline Nearest keptToTarget(Study& study, const Plan& plan, const Plan* before =
     return plan.target ? nearestFor(study, plan, *plan.target, before) : Nearest{plan};
 }
 
+/// The plan's sharding with the nearest ZeRO stage and options that the target has. Throws if the target
+/// lacks one of its degrees.
+Sharding shardingFor(const Plan& plan, Target target);
+
 } // namespace seamline

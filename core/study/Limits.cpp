@@ -3,6 +3,7 @@
 #include "core/base/Text.h"
 #include "core/base/Units.h"
 #include "core/rewrite/BindSizes.h"
+#include "core/study/DegreeSearch.h"
 
 #include <algorithm>
 #include <cmath>
@@ -31,7 +32,7 @@ std::vector<int64_t> capacitiesFor(Study& study, const Plan& plan) {
     std::vector<int64_t> capacities;
     const Estimate estimate = study.evaluate(plan).estimate;
     for (int index = 0; index < count(plan.devices); ++index) {
-        const DeviceEstimate& device = estimate.devices[index];
+        const DeviceEstimate& device = estimate.devices[index / plan.sharding.width()];
         const bool grows = !plan.devices[index].reserveBytes && device.spec.reserveBytes > 0;
         const int percent = grows ? fragmentationPercent : 0;
         const int64_t bytes =
@@ -79,8 +80,7 @@ std::optional<int64_t> firstThatHolds(int64_t start, int64_t limit, int64_t stri
 }
 
 Plan onDevices(Plan plan, int64_t devices, const Machine& machine) {
-    plan.devices = resized(std::move(plan.devices), static_cast<int>(devices), machine);
-    return plan;
+    return withPipelineDevices(std::move(plan), static_cast<int>(devices), machine);
 }
 
 /// A plan that cannot be made, such as one with more pinned cuts than stages, is one that does not fit.
@@ -107,20 +107,22 @@ std::optional<Found> onEnoughDevices(Planner& planner, const Plan& plan, int lea
     int64_t stateBytes = 0;
     int64_t largestBytes = 0;
     for (ValueId value = 0; value < count(graph.values); ++value) {
-        if (graph.values[value].role != Role::Parameter)
+        if (graph.values[value].role != Role::Parameter || graph.values[value].isReplaced)
             continue;
         const bool isTrained = costs.table().gradientCount(value) > 0;
         const auto [masterBytes, momentBytes] = costs.optimizerBytes(value);
         const int64_t bytes = costs.table().bytes(value);
-        stateBytes += isTrained ? 2 * bytes + masterBytes + momentBytes : bytes;
-        largestBytes = std::max(largestBytes, isTrained ? 2 * bytes + 2 * masterBytes + momentBytes : bytes);
+        const int64_t trainedBytes = bytes + costs.gradientBytes(value) + masterBytes + momentBytes;
+        stateBytes += isTrained ? trainedBytes : bytes;
+        largestBytes = std::max(largestBytes, isTrained ? trainedBytes + masterBytes : bytes);
     }
     int64_t roomBytes = 1;
     for (const DeviceEstimate& device : devices)
         roomBytes = std::max(roomBytes, device.spec.capacityBytes - device.spec.reserveBytes);
     const int64_t first = std::max<int64_t>(least, (stateBytes + roomBytes - 1) / roomBytes);
-    const int64_t most = std::min<int64_t>(
-        {mostDevices, std::max(8 * first, int64_t{32}), count(subject.goodPlaces().cuts(Grain::Part)) + 1});
+    const int64_t most =
+        std::min<int64_t>({mostDevices / plan.sharding.width(), std::max(8 * first, int64_t{32}),
+                           count(subject.goodPlaces().cuts(Grain::Part)) + 1});
     if (largestBytes > roomBytes || first > most)
         return std::nullopt;
 
@@ -136,11 +138,12 @@ std::optional<Found> onEnoughDevices(Planner& planner, const Plan& plan, int lea
 } // namespace
 
 Plan autoPlan(Planner& planner, const Plan& plan) {
-    const Found found = planner.fastest(plan);
+    const Found found = plan.openDegrees.any() ? withBestDegrees(planner, plan) : planner.fastest(plan);
     if (found.score.fits())
         return found.plan;
     const std::string memory = memoryThatFits(planner.study(), found.plan);
-    const std::optional<Found> larger = onEnoughDevices(planner, plan, count(plan.devices) + 1);
+    const std::optional<Found> larger = onEnoughDevices(
+        planner, found.plan.sharding == plan.sharding ? plan : found.plan, found.plan.pipelineDevices() + 1);
     throw failure(
         "no plan fits: the closest lacks {}. One would with {}{}", formatBytes(found.score.missingBytes),
         memory,
@@ -161,7 +164,7 @@ Plan fitToMemory(Planner& planner, const Plan& plan) {
 std::optional<Found> onFewestDevices(Planner& planner, const Plan& plan) {
     std::optional<Found> fewest = onEnoughDevices(planner, plan, 1);
     // The full search is faster there, and may do with fewer.
-    for (int number = fewest ? count(fewest->plan.devices) : 0; number > 0; --number) {
+    for (int number = fewest ? fewest->plan.pipelineDevices() : 0; number > 0; --number) {
         std::optional<Found> found =
             ifFits([&] { return planner.fastest(onDevices(plan, number, planner.study().machine())); });
         if (!found)

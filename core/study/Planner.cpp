@@ -108,13 +108,14 @@ private:
         bytes.reserve(devices.size());
         for (int device = 0; device < count(devices); ++device)
             bytes.push_back(m_planner.m_options.hostBytes.value_or(
-                plan.devices[device].isOn(machine) ? machine.memoryBytes / 2 / count(devices)
-                                                   : devices[device].spec.capacityBytes));
+                plan.devices[size_t{1} * device * plan.sharding.width()].isOn(machine)
+                    ? machine.memoryBytes / 2 / count(plan.devices)
+                    : devices[device].spec.capacityBytes));
         return bytes;
     }
 
     std::vector<Contender> listContenders() {
-        const std::vector<DeviceChoices> orders = m_plan.pins.deviceOrder
+        const std::vector<DeviceChoices> orders = m_plan.pins.deviceOrder || m_plan.sharding.width() > 1
                                                       ? std::vector<DeviceChoices>(1, m_plan.devices)
                                                       : ordersOf(m_plan.devices, m_study.machine());
         std::vector<Contender> contenders;
@@ -145,7 +146,7 @@ private:
 
     /// More than two stages on a device shorten the idle time of a step that has few micro-batches.
     bool isAffordable(const Plan& plan, int stages) const {
-        const int devices = count(plan.devices);
+        const int devices = plan.pipelineDevices();
         const int64_t microbatches = m_study.shapeOf(plan, 1).microbatches;
         return stages * microbatches <= (stages > 2 * devices ? 2048 : 1 << 20);
     }
@@ -311,7 +312,7 @@ Found Planner::search(const Plan& plan, Aim aim) {
         Plan sized = plan;
         sized.dims["batch"] = batch;
         try {
-            m_study.shapeOf(sized, count(plan.devices));
+            m_study.shapeOf(sized, plan.pipelineDevices());
         } catch (const Error&) {
             continue; // The trace does not hold at this size.
         }

@@ -40,6 +40,10 @@ std::vector<Problem> problemsOf(const Evaluation& evaluation, const Study& study
              fmt::format("The step time assumes a core for each of {} CPU workers, and this machine has {}.",
                          workers, machine.cores)});
 
+    for (const RewriteNote& note : evaluation.subject->training.notes)
+        if (note.kind == RewriteNote::Kind::Replicated)
+            problems.push_back({Replicated, note.toString()});
+
     if (evaluation.plan.isInference) {
         if (!markers.regions.empty() || !markers.offloads.empty())
             problems.push_back({IdleMarkers, "Checkpoints and offloads have no effect in inference."});

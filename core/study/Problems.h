@@ -15,6 +15,7 @@ struct Problem {
         RandomInference, ///< At `nodes`.
         NoGradient,
         IdleOffload, ///< That of `nodes`.
+        Replicated,  ///< Tensor or expert ranks each compute all of something.
     };
     Kind kind = Kind::Trace;
     std::string text;

@@ -109,7 +109,7 @@ private:
     }
 
     std::optional<Remedy> evenOut() {
-        std::vector<double> seconds(m_start.plan.devices.size());
+        std::vector<double> seconds(m_start.program.devices.size());
         for (int stage = 0; stage < count(m_start.program.stages); ++stage)
             seconds[m_start.program.stages[stage].device] += m_start.estimate.stages[stage].time().seconds;
         const auto slowest = std::ranges::max_element(seconds);
@@ -126,15 +126,15 @@ private:
 
     std::optional<Remedy> thriftierSchedule() {
         Plan plan = m_start.plan;
-        plan.schedule =
-            plan.devices.size() > plan.cuts.size() ? Schedule::OneForwardOneBackward : Schedule::Interleaved;
+        plan.schedule = plan.pipelineDevices() > count(plan.cuts) ? Schedule::OneForwardOneBackward
+                                                                  : Schedule::Interleaved;
         plan.customOrder.clear();
         return plan.schedule == m_start.plan.schedule ? std::nullopt : ifFits([&] { return plan; });
     }
 
     std::optional<Remedy> smallerBatch(bool addsRegions) {
         for (int64_t batch = samplesPerMicrobatch(m_start.graph()) / 2; batch > 0; batch /= 2) {
-            while (m_start.samplesPerStep % batch != 0)
+            while (m_start.samplesPerStep / m_base.sharding.data % batch != 0)
                 --batch;
             Plan plan = m_base;
             plan.dims["batch"] = batch;
@@ -155,7 +155,7 @@ private:
             const DeviceEstimate& device = m_start.estimate.devices[index];
             int64_t bytes = device.peak.weightBytes + device.peak.optimizerBytes;
             for (const ValueId parameter : trainedOn(m_start.program, m_start.estimate, index))
-                bytes += device.costs->table().bytes(parameter);
+                bytes += device.costs->gradientBytes(parameter);
             const auto own = static_cast<double>(
                 std::max<int64_t>(device.spec.capacityBytes - device.spec.reserveBytes, 1));
             most = std::max(most, static_cast<double>(bytes) / own);
@@ -169,15 +169,14 @@ private:
         // More CPU workers would only share the same memory.
         if (cpuWorkers(m_base.devices) > 0 && !m_base.devices.back().memoryBytes)
             return std::nullopt;
-        const int now = count(m_base.devices);
+        const int now = m_base.pipelineDevices();
         // With a fifth to spare for activations, the first try usually fits.
         const int first =
             std::max(now + 1, static_cast<int>(std::ceil(std::min(1.2 * stateShare * now, 1e6))));
         const int most = std::min(4 * first, count(m_start.subject->goodPlaces().cuts(Grain::Narrow)) + 1);
         for (int devices = first; devices <= most; devices += std::max(1, devices / 2)) {
-            Plan plan = m_base;
-            plan.devices = resized(plan.devices, devices, m_study.machine());
-            if (auto found = ifFits([&] { return anew(plan); }))
+            if (auto found =
+                    ifFits([&] { return anew(withPipelineDevices(m_base, devices, m_study.machine())); }))
                 return found;
         }
         return std::nullopt;

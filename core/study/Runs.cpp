@@ -16,7 +16,8 @@ constexpr int devicesListed = 8;
 std::string largestTensors(const Evaluation& evaluation, int device, const Whereabouts& whereabouts) {
     const bool isLoading = whereabouts.action == none;
     const PeakReport report = explainAction(evaluation.graph(), evaluation.program, evaluation.estimate,
-                                            device, std::max(whereabouts.action, 0), whereabouts.node);
+                                            device / evaluation.plan.sharding.width(),
+                                            std::max(whereabouts.action, 0), whereabouts.node);
     const auto isThere = [&](const LiveTensor& tensor) {
         return !isLoading || tensor.kind < TensorKind::Gradient;
     };
@@ -36,7 +37,7 @@ std::string advice(Study& study, const Evaluation& evaluation, int device) {
     for (DeviceChoice& choice : plan.devices)
         if (choice.memoryBytes)
             choice.reserveBytes = 0;
-    if (const DeviceEstimate failed = study.evaluate(plan).estimate.devices[device]; failed.spareBytes() >= 0)
+    if (const DeviceEstimate failed = study.evaluate(plan).estimateOf(device); failed.spareBytes() >= 0)
         plan.devices[device].memoryBytes = failed.spec.reserveBytes + failed.peak.total() / 10 * 9;
     const std::optional<Remedy> remedy = findRemedy(study, plan);
     return remedy ? fmt::format("To fit, {}.", remedy->flags)
@@ -47,7 +48,8 @@ std::string advice(Study& study, const Evaluation& evaluation, int device) {
 } // namespace
 
 std::string describe(const Whereabouts& whereabouts, const Evaluation& evaluation, int device) {
-    const std::vector<Action>& actions = evaluation.program.devices[device].actions;
+    const std::vector<Action>& actions =
+        evaluation.program.devices[device / evaluation.plan.sharding.width()].actions;
     if (whereabouts.action == none || whereabouts.action >= count(actions))
         return fmt::format("device {}, {}", device,
                            whereabouts.action == none ? "loading the weights" : "between steps");

@@ -44,6 +44,8 @@ CarriedOver carriedOver(Plan plan, Study& study) {
     plan.fingerprint = fresh.fingerprint;
     plan.cuts = plan.checkpoints = plan.offloads = {};
     plan.pins.cuts = plan.pins.checkpoints = plan.pins.offloads = {};
+    plan.chunks.clear();
+    plan.sharding = {};
 
     const auto hasGraph = [&] { return succeeds([&] { study.subjectFor(plan); }); };
     if (!hasGraph()) {
@@ -58,6 +60,20 @@ CarriedOver carriedOver(Plan plan, Study& study) {
             plan.dims = fresh.dims;
             for (const auto& [name, value] : old.dims)
                 lost.push_back(fmt::format("the size {}={}", name, value));
+        }
+    }
+
+    plan.sharding = old.sharding;
+    if (!hasGraph()) {
+        lost.push_back("the sharding " + old.sharding.toString());
+        plan.sharding = {};
+        plan.devices.resize(old.pipelineDevices());
+    }
+    for (const Chunk& chunk : old.chunks) {
+        plan.chunks.push_back(chunk);
+        if (!hasGraph()) {
+            plan.chunks.pop_back();
+            lost.push_back("the chunk " + chunk.range);
         }
     }
 

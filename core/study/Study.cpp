@@ -3,7 +3,9 @@
 #include "core/base/Text.h"
 #include "core/rewrite/BindSizes.h"
 #include "core/rewrite/Inference.h"
+#include "core/shard/Rewrites.h"
 #include "core/study/Problems.h"
+#include "core/study/Ranks.h"
 #include "core/study/Samples.h"
 #include "core/target/Abilities.h"
 
@@ -16,10 +18,13 @@ namespace {
 constexpr int64_t mostStageMicrobatchPairs = 4'000'000;
 
 int microbatchesOf(const Plan& plan, int64_t batch, int stages) {
-    if (plan.globalBatch && *plan.globalBatch % batch != 0)
-        throw badInput("a global batch of {} does not divide into micro-batches of {}. Use a multiple of {}.",
-                       *plan.globalBatch, batch, batch);
-    const int64_t microbatches = plan.globalBatch ? *plan.globalBatch / batch : plan.microbatches;
+    const int64_t samples = checkedProduct(batch, plan.sharding.data);
+    if (plan.globalBatch && *plan.globalBatch % samples != 0)
+        throw badInput(
+            "a global batch of {} does not divide into micro-batches of {}{}. Use a multiple of {}.",
+            *plan.globalBatch, batch,
+            plan.sharding.data > 1 ? fmt::format(" for {} replicas", plan.sharding.data) : "", samples);
+    const int64_t microbatches = plan.globalBatch ? *plan.globalBatch / samples : plan.microbatches;
     if (microbatches < 1 || microbatches > mostStageMicrobatchPairs / stages)
         throw badInput("with {}, a step takes from 1 to {} micro-batches, not {}.", counted(stages, "stage"),
                        mostStageMicrobatchPairs / stages, microbatches);
@@ -49,6 +54,12 @@ const Division& Subject::divisionFor(Target target) const {
     const GoodPlaces& good = goodPlaces();
     const std::scoped_lock lock(m_mutex);
     return m_divisions.try_emplace(target, graph(), good, target).first->second;
+}
+
+std::string Evaluation::ranksAt(int device) const {
+    const int width = plan.sharding.width();
+    return width == 1 ? std::to_string(device)
+                      : fmt::format("{}-{}", device * width, (device + 1) * width - 1);
 }
 
 Study::Study(const std::string& reference, const TraceOptions& options, Machine machine,
@@ -98,11 +109,14 @@ Plan Study::defaultPlan() const {
 }
 
 const std::shared_ptr<const Subject>& Study::subjectFor(const Plan& plan) {
-    if (const std::tuple key{plan.dims, plan.loss, plan.isInference, Conversion::of(plan)};
+    if (const std::tuple key{plan.dims, plan.loss, plan.isInference, Conversion::of(plan), plan.sharding,
+                             plan.chunks, plan.cleanups};
         !m_subject || m_subjectKey != key) {
+        requireValidSharding(plan);
         Graph bound = convertPrecision(bindSizes(*m_model.graph, plan.dims), Conversion::of(plan));
-        m_subject = std::make_shared<const Subject>(
-            plan.isInference ? forInference(std::move(bound)) : appendLoss(std::move(bound), plan.loss));
+        m_subject = std::make_shared<const Subject>(rewritten(
+            plan.isInference ? forInference(std::move(bound)) : appendLoss(std::move(bound), plan.loss),
+            plan));
         m_subjectKey = key;
         m_deviceCosts.clear();
     }
@@ -145,9 +159,8 @@ Plan Study::withSquareRootCheckpoints(Plan plan) {
 
 Plan Study::withMarkers(Plan plan, const Markers& markers) {
     storeMarkers(markers, subjectFor(plan)->places, plan);
-    const int devices = suitableDevices(plan, count(markers.cuts) + 1, count(plan.devices));
-    plan.devices = resized(std::move(plan.devices), devices, m_machine);
-    return plan;
+    const int devices = suitableDevices(plan, count(markers.cuts) + 1, plan.pipelineDevices());
+    return withPipelineDevices(std::move(plan), devices, m_machine);
 }
 
 Plan Study::withSchedule(Plan plan, Schedule schedule, const PassOrder& customOrder) {
@@ -155,14 +168,22 @@ Plan Study::withSchedule(Plan plan, Schedule schedule, const PassOrder& customOr
     plan.schedule = schedule;
     plan.customOrder = customOrder;
     if (schedule == Schedule::Custom) {
-        plan.devices = resized(std::move(plan.devices), count(customOrder), m_machine);
+        plan = withPipelineDevices(plan, count(customOrder), m_machine);
         plan.microbatches = microbatchesIn(customOrder);
         plan.globalBatch.reset();
     }
     const int stages = count(plan.cuts) + 1;
     const bool suits = schedule != Schedule::Custom && usualStages(plan) == usualBefore &&
-                       suitableDevices(plan, stages, count(plan.devices)) == count(plan.devices);
+                       suitableDevices(plan, stages, plan.pipelineDevices()) == plan.pipelineDevices();
     return suits || stages == usualStages(plan) ? plan : balanced(plan, Balance::Flops, usualStages(plan));
+}
+
+Plan Study::withSharding(Plan plan, const Sharding& sharding) {
+    const int length = plan.pipelineDevices();
+    plan.sharding = sharding;
+    if (count(plan.devices) % sharding.width() != 0 || plan.schedule == Schedule::Custom)
+        return withPipelineDevices(std::move(plan), length, m_machine);
+    return plan.pipelineDevices() == length ? plan : balanced(plan, Balance::Flops, usualStages(plan));
 }
 
 const Timetable& Study::timetableFor(const StepShape& shape) {
@@ -177,7 +198,7 @@ std::vector<DeviceEstimate> Study::devicesFor(const Plan& plan) {
     subjectFor(plan);
     const UpdateMethod update = UpdateMethod::of(plan);
     std::vector<DeviceEstimate> devices;
-    for (DeviceSpec& spec : resolveDevices(plan.devices, m_machine)) {
+    for (DeviceSpec& spec : placesOf(resolveDevices(plan.devices, m_machine), plan.sharding)) {
         const auto known = std::ranges::find_if(
             m_deviceCosts, [&](const auto& costs) { return costs->holdFor(spec, update); });
         const auto costs = known != m_deviceCosts.end()
@@ -194,7 +215,7 @@ std::vector<DeviceEstimate> Study::devicesFor(const Plan& plan) {
 
 StepShape Study::shapeOf(const Plan& plan, int stages) {
     const int64_t batch = samplesPerMicrobatch(subjectFor(plan)->graph());
-    return {plan.schedule,     stages,          count(plan.devices), microbatchesOf(plan, batch, stages),
+    return {plan.schedule,     stages,          plan.pipelineDevices(), microbatchesOf(plan, batch, stages),
             !plan.isInference, plan.customOrder};
 }
 
@@ -204,12 +225,15 @@ Evaluation Study::evaluate(const Plan& plan) {
     if (!std::isfinite(plan.learningRate) || plan.learningRate < 0)
         throw badInput("the learning rate must be a number from 0 up, not {}.", plan.learningRate);
 
+    requireValidSharding(plan);
     Evaluation result{.plan = plan, .subject = subjectFor(plan)};
     result.markers = resolveMarkers(plan, result.subject->places);
     const StepShape shape = shapeOf(plan, count(result.markers.cuts) + 1);
     result.program =
         lower(result.graph(), result.markers, timetableFor(shape), plan.clipNorm || plan.scalesLoss());
-    result.samplesPerStep = checkedProduct(samplesPerMicrobatch(result.graph()), result.program.microbatches);
+    result.samplesPerStep = checkedProduct(samplesPerMicrobatch(result.graph()),
+                                           int64_t{result.program.microbatches} * plan.sharding.data);
+    result.ranks = resolveDevices(plan.devices, m_machine);
     result.estimate = simulate(result.graph(), result.program, devicesFor(plan));
     for (Problem& problem : problemsOf(result, *this))
         result.notices.push_back(std::move(problem.text));

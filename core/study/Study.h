@@ -45,11 +45,18 @@ struct Evaluation {
     Markers markers;
     Program program;
     Estimate estimate;
+    std::vector<DeviceSpec> ranks; ///< One for each of the plan's devices.
     int64_t samplesPerStep = 0;
     std::vector<std::string> notices; ///< What the user should know about these figures.
 
     const Graph& graph() const { return subject->graph(); }
     double samplesPerSecond() const { return static_cast<double>(samplesPerStep) / estimate.stepSeconds; }
+    /// The estimate for a rank, which is that of its place in the pipeline.
+    const DeviceEstimate& estimateOf(int rank) const {
+        return estimate.devices[rank / plan.sharding.width()];
+    }
+    /// The ranks at a place of the pipeline: "3" or "8-15".
+    std::string ranksAt(int device) const;
     int deviceOf(NodeId node) const { return program.stages[markers.stageOf(node)].device; }
     /// What a stage sends on for each micro-batch.
     int64_t bytesCrossing(int stage) const {
@@ -97,13 +104,17 @@ public:
     /// anew. A custom order also decides the numbers of devices and micro-batches.
     Plan withSchedule(Plan plan, Schedule schedule, const PassOrder& customOrder = {});
 
+    /// Keeps the devices if they divide into such ranks, and places the cuts anew if the pipeline's length
+    /// changes. Otherwise keeps the pipeline, and adds or drops devices.
+    Plan withSharding(Plan plan, const Sharding& sharding);
+
     /// The one place where plans are validated. Throws for an impossible plan; one that does not fit is
     /// valid.
     Evaluation evaluate(const Plan& plan);
-    /// The graph for the plan's sizes, precision and loss. The last one is cached.
+    /// The graph after the plan's rewrites. The last one is cached.
     const std::shared_ptr<const Subject>& subjectFor(const Plan& plan);
 
-    /// With their costs for that graph, and no results.
+    /// One for each place of the pipeline, with its costs for that graph and no results.
     std::vector<DeviceEstimate> devicesFor(const Plan& plan);
     /// Throws if the plan's micro-batches do not come out whole, or are too many.
     StepShape shapeOf(const Plan& plan, int stages);
@@ -117,7 +128,8 @@ private:
     Model m_model;
     Machine m_machine;
     std::shared_ptr<const Subject> m_subject;
-    std::tuple<SymbolValues, Loss, bool, Conversion> m_subjectKey;
+    std::tuple<SymbolValues, Loss, bool, Conversion, Sharding, std::vector<Chunk>, std::set<Cleanup>>
+        m_subjectKey;
     std::optional<StepShape> m_stepShape;
     Timetable m_timetable;
     std::vector<std::shared_ptr<const DeviceCosts>> m_deviceCosts; ///< Those of the last evaluation.

@@ -240,7 +240,7 @@ std::vector<PipelineSearch> pipelinesFor(Study& study, Plan plan, const SearchOp
                                          bool thriftyOnly) {
     const Target target = *plan.target;
     const int mostStages = count(study.subjectFor(plan)->divisionFor(target).stops()) + 1;
-    const std::vector<DeviceChoices> orders = plan.pins.deviceOrder
+    const std::vector<DeviceChoices> orders = plan.pins.deviceOrder || plan.sharding.width() > 1
                                                   ? std::vector<DeviceChoices>(1, plan.devices)
                                                   : ordersOf(plan.devices, study.machine());
     // A placement's own order follows from its cuts.

@@ -66,9 +66,22 @@ const Abilities& abilitiesOf(Target target) {
     return all.at(static_cast<size_t>(target));
 }
 
+const Abilities::Divides& dividesOf(Target target) {
+    static const std::array<Abilities::Divides, 7> all = {{
+        {true, true, true, true, {0, 1, 2, 3}},
+        {true, true, true, false, {0, 1, 2}, 1},
+        {true, true, true, true, {0, 1}},
+        {false, false, true, false, {0, 1}},
+        {true, true, true, true, {0, 2, 3}},
+        {},
+        {true, false, true},
+    }};
+    return all.at(static_cast<size_t>(target));
+}
+
 bool canSchedule(Target target, const Plan& plan, int stages, int microbatches) {
     using enum Schedule;
-    const int devices = count(plan.devices);
+    const int devices = plan.pipelineDevices();
     if (target == Target::PyTorch)
         return true;
     if (plan.schedule == OneForwardOneBackward)

@@ -22,6 +22,16 @@ struct Abilities {
         None,
     };
 
+    /// What it can divide within a stage.
+    struct Divides {
+        bool tensors = false;
+        bool sequences = false;
+        bool replicas = false;
+        bool experts = false;
+        std::vector<int> zeroStages = {0};
+        int mostZeroInPipeline = 3;
+    };
+
     std::string_view title;
     bool trains = true;
     Cuts cuts = Cuts::Anywhere;
@@ -33,6 +43,7 @@ struct Abilities {
 };
 
 const Abilities& abilitiesOf(Target target);
+const Abilities::Divides& dividesOf(Target target);
 
 /// Whether the plan is for a target that cannot express every plan.
 inline bool isConstrained(const Plan& plan) {

@@ -23,7 +23,9 @@ config = core_transformer_config_from_args(arguments)
 dist.init_process_group("gloo")
 chunks = config.virtual_pipeline_model_parallel_size
 parallel_state.initialize_model_parallel(
-    pipeline_model_parallel_size=config.pipeline_model_parallel_size, virtual_pipeline_model_parallel_size=chunks
+    tensor_model_parallel_size=config.tensor_model_parallel_size,
+    pipeline_model_parallel_size=config.pipeline_model_parallel_size,
+    virtual_pipeline_model_parallel_size=chunks,
 )
 stages = []
 for chunk in range(chunks) if chunks else [None]:
@@ -33,5 +35,11 @@ tell(
     stages=stages,
     recompute=[config.recompute_granularity, config.recompute_method, config.recompute_num_layers],
     batch=[arguments.micro_batch_size, arguments.global_batch_size, arguments.seq_length],
+    degrees=[
+        parallel_state.get_tensor_model_parallel_world_size(),
+        config.sequence_parallel,
+        parallel_state.get_data_parallel_world_size(),
+        arguments.use_distributed_optimizer,
+    ],
     dtype=str(config.params_dtype),
 )

@@ -15,11 +15,15 @@ parallelism, training = config.parallelism, config.training
 for section in [parallelism, training, config]:
     dataclasses.replace(section)  # Runs its own checks again.
 
+replicas = [parallelism.data_parallel_replicate_degree, parallelism.data_parallel_shard_degree]
+width = parallelism.tensor_parallel_degree * replicas[0] * replicas[1]
 with torch.device("meta"):
     model = config.model.build()
 stages, parts = pipeline_parallel._pipeline_module_split(
     model,
-    dist.init_device_mesh("cpu", (parallelism.pipeline_parallel_degree,)),
+    dist.init_device_mesh(
+        "cpu", (parallelism.pipeline_parallel_degree, width), mesh_dim_names=("pp", "rest")
+    )["pp"],
     parallelism.pipeline_parallel_schedule,
     torch.device("cpu"),
     parallelism.pipeline_parallel_module_fqns_per_model_part,
@@ -27,11 +31,17 @@ stages, parts = pipeline_parallel._pipeline_module_split(
 schedule = pipeline_parallel._build_pipeline_schedule(
     parallelism=parallelism, num_microbatches=parallelism.num_pp_microbatches, stages=stages, loss_fn=print
 )
-actions = [action for action in schedule.pipeline_order[RANK] if action]
+actions = [action for action in schedule.pipeline_order[RANK // width] if action]
 tell(
     stages=[list(map(int, part.layers)) for part in parts],
     ends=[name for part in parts for name in ["tok_embeddings", "norm", "lm_head"] if getattr(part, name)],
     passes=[str(single) for action in actions for single in action.sub_actions or [action]],
     tokens=[training.num_tokens_per_microbatch_per_dp_rank, training.num_tokens_per_train_step],
+    degrees=[
+        parallelism.tensor_parallel_degree,
+        parallelism.enable_sequence_parallel,
+        *replicas,
+        parallelism.fsdp_reshard_after_forward,
+    ],
     recomputes=config.activation_remat is not None,
 )

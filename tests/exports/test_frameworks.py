@@ -15,6 +15,7 @@ from zoo import TEXT
 
 HERE = Path(__file__).parent
 THREE = ["--devices", "3xa100-80gb", "--split", "layers.1", "--split", "layers.4"]
+SHARDED = ["--tp", 2, "--dp", 2, "--split", "layers.1"]
 FOUR_ON_TWO = ["--devices", "2xa100-80gb", *repeated("--split", ["layers.1", "layers.2", "layers.5"])]
 
 
@@ -72,6 +73,24 @@ def test_megatron_interleaved(ask):
     assert found["recompute"][0] == ["selective", None, None]
 
 
+def test_megatron_shards(ask):
+    found = ask("megatron", *SHARDED, "--devices", "8xa100-80gb", "--sp", "--zero", 1)
+    assert found["degrees"][0] == [2, True, 2, True]
+    assert found["stages"] == 4 * [[[0]]] + 4 * [[[1, 2, 3, 4, 5]]]
+    assert found["batch"][0] == [2, 2 * SAMPLES, 16]
+
+
+def test_torchtitan_shards(ask):
+    found = ask("torchtitan", *SHARDED, "--devices", "8xa100-80gb", "--zero", 3)
+    assert found["degrees"][0] == [2, False, 1, 2, "always"]
+    assert found["stages"] == 4 * [[[0]]] + 4 * [[[1, 2, 3, 4, 5]]]
+
+
+def test_colossalai_trains_on_tensor_ranks(ask, llama):
+    flags = ["--tp", 2, "--split", "layers.1", "--optimizer", "sgd", "--lr", 0.5]
+    assert ask("colossalai", *flags)["losses"][-1] == eager_losses(llama)
+
+
 def test_deepspeed_trains(ask, llama):
     regions = repeated("--checkpoint", ["layers.0", "layers.2", "layers.5"])
     found = ask("deepspeed", *THREE, *regions, "--optimizer", "sgd", "--lr", 0.5)
@@ -91,29 +110,36 @@ def test_colossalai_trains(ask, llama):
 @pytest.mark.parametrize("schedule", STAGES_PER_DEVICE)
 def test_torchtitan(ask, tmp_path, schedule):
     loops = STAGES_PER_DEVICE[schedule] == 2
-    found = ask("torchtitan", *(FOUR_ON_TWO if loops else THREE), "--schedule", schedule, "--checkpoint", "layers.*")
+    found = ask(
+        "torchtitan", *(FOUR_ON_TWO if loops else THREE), "--schedule", schedule, "--checkpoint", "layers.*"
+    )
     if schedule in ["zbv", "dualpipev"]:
         assert found["stages"] == [[[0], [5]], [[1], [2, 3, 4]]]
         assert found["ends"] == [["tok_embeddings", "norm", "lm_head"], []]
     else:
-        assert found["stages"] == ([[[0], [2, 3, 4]], [[1], [5]]] if loops else [[[0]], [[1, 2, 3]], [[4, 5]]])
+        assert found["stages"] == (
+            [[[0], [2, 3, 4]], [[1], [5]]] if loops else [[[0]], [[1, 2, 3]], [[4, 5]]]
+        )
         assert (found["ends"][0], found["ends"][-1]) == (["tok_embeddings"], ["norm", "lm_head"])
     assert (found["tokens"][0], found["recomputes"][0]) == ([2 * 16, SAMPLES * 16], True)
     seamline("export", tmp_path / "plan.json", "--to", "pytorch", "-o", tmp_path / "ours")
-    assert found["passes"] == [row.split(",") for row in (tmp_path / "ours" / "schedule.csv").read_text().split()]
+    assert found["passes"] == [
+        row.split(",") for row in (tmp_path / "ours" / "schedule.csv").read_text().split()
+    ]
 
 
 def test_accelerate(ask, llama):
     found = ask("accelerate", *THREE, "--inference", "--microbatches", 1, "--precision", "bf16", ranks=1)
-    expected = {"embed_tokens": 0, "norm": 2, "weight": 2} | dict(zip("012345", [0, 1, 1, 1, 2, 2], strict=True))
+    expected = {"embed_tokens": 0, "norm": 2, "weight": 2} | dict(
+        zip("012345", [0, 1, 1, 1, 2, 2], strict=True)
+    )
     names = llama.model.state_dict()
     assert found["devices"] == [{name: expected[name.replace("layers.", "").split(".")[1]] for name in names}]
     assert found["dtype"] == ["torch.bfloat16"]
 
 
-@pytest.mark.parametrize("schedule", ["1f1b", "zbv"])
-@pytest.mark.parametrize("environment", ["torchtitan"])
-def test_the_exported_script_in_another_release_of_pytorch(llama, tmp_path, environment, schedule):
-    script = Script(llama, tmp_path, *SGD, "--devices", "2xcpu", "--schedule", schedule, "--checkpoint", "layers.*")
-    output = output_of(torchrun(2, *script.command(2), python=python_of(environment)))
+@pytest.mark.parametrize("flags", ["--schedule 1f1b", "--schedule zbv", "--tp 2 --sp", "--dp 2 --zero 3"])
+def test_the_exported_script_in_a_later_release_of_pytorch(llama, tmp_path, flags):
+    script = Script(llama, tmp_path, *SGD, "--devices", "2xcpu", *flags.split(), "--checkpoint", "layers.*")
+    output = output_of(torchrun(2, *script.command(2), python=python_of("torchtitan")))
     assert_like_eager(llama, script.results(output), steps=2)

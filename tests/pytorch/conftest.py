@@ -19,6 +19,14 @@ def case_of(tmp_path_factory):
     return build
 
 
+@pytest.fixture(scope="session")
+def sharded(tmp_path_factory):
+    """Likewise the models of `sharded_models`, with changes to their configs."""
+    import sharded_models
+
+    return sharded_models.cached(tmp_path_factory.mktemp)
+
+
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     running = Ranks(tmp_path_factory.mktemp)

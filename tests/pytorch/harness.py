@@ -24,9 +24,8 @@ SAMPLES = MICROBATCHES * BATCH
 
 
 def seamline(*arguments, status=0, **options):
-    result = subprocess.run(
-        [PROGRAM, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
-    )
+    options = {"timeout": 300} | options
+    result = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True, **options)
     assert result.returncode == status, result.stderr
     return result
 
@@ -63,6 +62,10 @@ def repeated(flag, values):
 
 def dim_flags(dims):
     return repeated("--dim", [f"{name}={value}" for name, value in dims.items()])
+
+
+def replicas_in(flags):
+    return next((int(flags[flags.index(flag) + 1]) for flag in ["--dp", "--ep"] if flag in flags), 1)
 
 
 def local(count):
@@ -149,7 +152,7 @@ class Case:
             "--loss",
             self.loss,
             "--microbatches",
-            self.microbatches,
+            self.microbatches // replicas_in(plan_flags),
             *plan_flags,
         )
         result = report(

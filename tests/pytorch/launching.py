@@ -12,7 +12,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from harness import assert_matches, report, seamline
+from harness import assert_matches, replicas_in, report, seamline
 
 HERE = Path(__file__).parent
 LOOPBACK = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -31,7 +31,9 @@ def torchrun(ranks, *arguments, port=None, python=sys.executable, env=None, **op
     command = [python, "-m", "torch.distributed.run", "--nproc-per-node", ranks, *address, *arguments]
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-    return subprocess.Popen(list(map(str, command)), text=True, env=variables | LOOPBACK | (env or {}), **options)
+    return subprocess.Popen(
+        list(map(str, command)), text=True, env=variables | LOOPBACK | (env or {}), **options
+    )
 
 
 def output_of(process):
@@ -90,19 +92,37 @@ class Script:
         self.case, self.folder, self.plan = case, folder, folder / "plan.json"
         self.path = folder / "export" / "train.py"
         flags = [] if "--inference" in plan_flags else ["--loss", case.loss]
-        planned = report("plan", case.path, "-o", self.plan, *flags, "--microbatches", case.microbatches, *plan_flags)
+        planned = report(
+            "plan",
+            case.path,
+            "-o",
+            self.plan,
+            *flags,
+            "--microbatches",
+            case.microbatches // replicas_in(plan_flags),
+            *plan_flags,
+        )
         self.ranks = len(planned["devices"])
         seamline("export", self.plan, "--to", "pytorch", "-o", self.path.parent, "--force")
 
     def command(self, steps=1):
         return [
-            *(self.path, "--json", "--steps", steps, "--inputs", self.case.path.with_name("inputs.safetensors")),
+            *(
+                self.path,
+                "--json",
+                "--steps",
+                steps,
+                "--inputs",
+                self.case.path.with_name("inputs.safetensors"),
+            ),
             *("--save-grads", self.folder / "grads.st", "--save-weights", self.folder / "weights.st"),
         ]
 
     def results(self, output):
         """The losses, the last gradients and the final state."""
-        return json.loads(output)["losses"], *(load_file(self.folder / name) for name in ["grads.st", "weights.st"])
+        return json.loads(output)["losses"], *(
+            load_file(self.folder / name) for name in ["grads.st", "weights.st"]
+        )
 
     def train(self, ranks, *flags, steps=1):
         return self.results(ranks.run(self.ranks, *self.command(steps), *flags))
@@ -118,7 +138,9 @@ def assert_like_eager(case, results, steps=1):
     assert_matches(results[1], gradients)
     assert_matches(results[2], state)
     start = dict(case.model.named_parameters())
-    assert_matches(*({name: side[name] - start[name] for name in start} for side in [results[2], state]), 1e-2)
+    assert_matches(
+        *({name: side[name] - start[name] for name in start} for side in [results[2], state]), 1e-2
+    )
 
 
 def assert_script_trains_like_eager(ranks, case, folder, *flags, steps=1):

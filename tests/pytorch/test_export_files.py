@@ -18,7 +18,7 @@ from harness import refusal, report, rewrite_entry, seamline
 from launching import assert_script_trains_like_eager
 from plain_models import language_case
 
-NAME = "=x<script>alert(1)</script>&'\\\"\"\"$(touch made)`touch made`{0}%1,|;é"
+NAME = '=x<script>alert(1)</script>&\'\\"""$(touch made)`touch made`{0}%1,|;é'
 
 
 def contents(folder):
@@ -53,7 +53,9 @@ def test_other_files_are_replaced_only_by_force(plan, tmp_path):
 
 def test_the_plan_itself_is_never_replaced(plan, tmp_path):
     named = plan.rename(tmp_path / "ds_config.json")
-    assert "is the plan or its model" in refusal("export", named, "--to", "deepspeed", "-o", tmp_path, "--force")
+    assert "is the plan or its model" in refusal(
+        "export", named, "--to", "deepspeed", "-o", tmp_path, "--force"
+    )
 
 
 @pytest.mark.parametrize("folder", [".", "new/deeper"])
@@ -120,7 +122,9 @@ def test_names_stay_text_in_the_shell(exports, tmp_path):
     (tmp_path / "vllm").symlink_to("/bin/true")
     variables = {"PATH": f"{tmp_path}:{os.defpath}", "MODEL": "m"}
     for script in ["megatron/megatron_args.sh", "vllm/serve.sh"]:
-        result = subprocess.run(["bash", "-e", exports / script], cwd=tmp_path, env=variables, capture_output=True)
+        result = subprocess.run(
+            ["bash", "-e", exports / script], cwd=tmp_path, env=variables, capture_output=True
+        )
         assert (result.returncode, result.stderr) == (0, b"")
     assert not (tmp_path / "made").exists()
 

@@ -13,7 +13,16 @@ from plain_models import language_case, unet_case
 from zoo import TEXT
 
 TARGETS = ["colossalai", "megatron", "deepspeed", "torchtitan", "accelerate", "vllm"]
-UNEVEN = ["--devices", "3xa100-80gb", "--split", "layers.3", "--split", "layers.7", "--precision", "bf16-mixed"]
+UNEVEN = [
+    "--devices",
+    "3xa100-80gb",
+    "--split",
+    "layers.3",
+    "--split",
+    "layers.7",
+    "--precision",
+    "bf16-mixed",
+]
 
 
 def layers(*indices):
@@ -46,7 +55,11 @@ def read(plan):
 def exported(plan, target):
     """The report, the folder and the plan that the files describe."""
     folder, nearest = plan.with_name(target), plan.with_name(f"{target}.json")
-    return report("export", plan, "--to", target, "-o", folder, "--force", "--save-plan", nearest), folder, nearest
+    return (
+        report("export", plan, "--to", target, "-o", folder, "--force", "--save-plan", nearest),
+        folder,
+        nearest,
+    )
 
 
 def megatron_flags(folder):
@@ -70,7 +83,9 @@ def test_megatron(plan_of, checkpoints, recompute):
         "--num-layers 8 --pipeline-model-parallel-size 3 --pipeline-model-parallel-layout Et*3|t*4|t,L "
         f"--recompute-granularity {recompute} --micro-batch-size 2 --global-batch-size 12 --seq-length 48 --bf16"
     )
-    again = read(plan_of("--from", folder / "megatron_args.sh", "--devices", "3xa100-80gb", name="again.json"))
+    again = read(
+        plan_of("--from", folder / "megatron_args.sh", "--devices", "3xa100-80gb", name="again.json")
+    )
     assert again.pop("global_batch") == 12
     assert again | {"microbatches": 6} == read(plan)
 
@@ -140,7 +155,9 @@ def test_a_bad_layout_is_refused(llama, tmp_path, text, reason):
 @pytest.mark.parametrize("target", TARGETS)
 def test_an_approximation_says_what_changed_and_is_estimated_again(plan_of, target):
     flags = ["--split", "layers.1", "--split", "layers.2.mlp", "--split", "layers.6", "--schedule", "zbv"]
-    plan = plan_of("--devices", "2xa100-80gb", *flags, "--checkpoint", "layers.4.mlp", "--offload", "layers.0")
+    plan = plan_of(
+        "--devices", "2xa100-80gb", *flags, "--checkpoint", "layers.4.mlp", "--offload", "layers.0"
+    )
     result, _, nearest = exported(plan, target)
     assert result["fidelity"] == "approximated"
     assert any("offload is left out" in change for change in result["changes"])
@@ -166,7 +183,9 @@ def test_what_is_not_expressible_writes_nothing(plan_of, tmp_path):
     refused = {target for target, fidelity in listed.items() if fidelity == "not expressible"}
     assert refused == {"colossalai", "megatron", "torchtitan", "vllm"}
     assert "one stack of layers" in refusal("export", unet, "--to", "megatron", "-o", tmp_path / "out")
-    assert "only trains" in refusal("export", plan_of("--inference"), "--to", "deepspeed", "-o", tmp_path / "out")
+    assert "only trains" in refusal(
+        "export", plan_of("--inference"), "--to", "deepspeed", "-o", tmp_path / "out"
+    )
     tied = plan_of("--devices", "2xcpu", model=language_case().save(tmp_path).path)
     assert "tied weights" in refusal("export", tied, "--to", "torchtitan", "-o", tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -55,7 +55,9 @@ def test_each_model_under_each_schedule(ranks, case_of, unet, tmp_path, count, n
 def test_two_nodes_that_have_only_the_export(case_of, tmp_path):
     script = Script(case_of("gpt2"), tmp_path, *SGD, "--devices", "4xcpu", "--checkpoint", "h.1..h.2")
     port = free_port()
-    nodes = [torchrun(2, "--nnodes", 2, "--node-rank", node, *script.command(2), port=port) for node in (0, 1)]
+    nodes = [
+        torchrun(2, "--nnodes", 2, "--node-rank", node, *script.command(2), port=port) for node in (0, 1)
+    ]
     first, second = map(output_of, nodes)
     assert second == ""
     assert_like_eager(script.case, script.results(first), steps=2)
@@ -82,7 +84,9 @@ def test_cuts_checkpoints_and_offloads_at_any_node(ranks, tmp_path, seed):
 
 def test_nested_checkpoints_update_running_statistics_once(ranks, unet, tmp_path):
     regions = ["--checkpoint", "down.0..middle", "--checkpoint", "down.1", "--checkpoint", "down.1.1"]
-    script = Script(unet, tmp_path, *SGD, "--devices", "2xcpu", "--split", "grow.0", *regions, "--offload", "up.0")
+    script = Script(
+        unet, tmp_path, *SGD, "--devices", "2xcpu", "--split", "grow.0", *regions, "--offload", "up.0"
+    )
     results = script.train(ranks, steps=2)
     assert_like_eager(unet, results, steps=2)
     assert results[2]["down.1.1.num_batches_tracked"] == 2 * MICROBATCHES
@@ -105,7 +109,9 @@ def test_dropout_has_the_same_mask_when_it_is_recomputed(ranks, tmp_path):
 
 
 def test_clipping_takes_the_norm_over_all_stages(ranks, tied, tmp_path):
-    script = Script(tied, tmp_path, "--optimizer", "sgd", "--lr", 0.1, "--clip-norm", 0.05, "--devices", "4xcpu")
+    script = Script(
+        tied, tmp_path, "--optimizer", "sgd", "--lr", 0.1, "--clip-norm", 0.05, "--devices", "4xcpu"
+    )
     _, gradients, state = script.train(ranks, steps=3)
     _, norms, _, eager_state, eager_gradients = train(tied, 3, sgd, clip=0.05)
     assert min(norms) > 0.1
@@ -114,10 +120,13 @@ def test_clipping_takes_the_norm_over_all_stages(ranks, tied, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("precision", "narrow", "scale"), [("bf16-mixed", torch.bfloat16, None), ("fp16-mixed", torch.half, 2.0**22)]
+    ("precision", "narrow", "scale"),
+    [("bf16-mixed", torch.bfloat16, None), ("fp16-mixed", torch.half, 2.0**22)],
 )
 def test_mixed_precision_updates_float32_masters(ranks, tied, tmp_path, precision, narrow, scale):
-    script = Script(tied, tmp_path, "--optimizer", "sgd", "--lr", 0.1, "--precision", precision, "--devices", "2xcpu")
+    script = Script(
+        tied, tmp_path, "--optimizer", "sgd", "--lr", 0.1, "--precision", precision, "--devices", "2xcpu"
+    )
     losses, _, state = script.train(ranks, "--loss-scale", scale or 1, steps=8)
     eager_losses, _, scales, eager_state, _ = train(tied, 8, sgd, narrow, clip=1e9, scale=scale)
     assert scale is None or scales[0] > scales[-2] == scales[-1]  # Some steps overflow, and some do not.
@@ -128,7 +137,9 @@ def test_mixed_precision_updates_float32_masters(ranks, tied, tmp_path, precisio
 
 @pytest.mark.parametrize("precision", ["bf16", "bf16-autocast"])
 def test_the_other_precisions(ranks, tied, tmp_path, precision):
-    script = Script(tied, tmp_path, "--precision", precision, "--devices", "2xcpu", "--checkpoint", "blocks.1")
+    script = Script(
+        tied, tmp_path, "--precision", precision, "--devices", "2xcpu", "--checkpoint", "blocks.1"
+    )
     _, gradients, state = script.train(ranks)
     model = tied.fresh_model().to(torch.bfloat16 if precision == "bf16" else torch.float32)
     for rows in tied.rows():
@@ -136,7 +147,9 @@ def test_the_other_precisions(ranks, tied, tmp_path, precision):
             loss = tied.microbatch_loss(model, rows)
         loss.backward()
     assert {tensor.dtype for tensor in state.values()} == {model.head.weight.dtype}
-    assert_matches(gradients, {name: p.grad for name, p in model.named_parameters(remove_duplicate=False)}, 0.02)
+    assert_matches(
+        gradients, {name: p.grad for name, p in model.named_parameters(remove_duplicate=False)}, 0.02
+    )
 
 
 @pytest.mark.parametrize("schedule", ["1f1b", "zbv"])

@@ -12,7 +12,9 @@ from launching import HERE, Script, assert_like_eager
 from plain_models import LanguageModel, language_case, unet_case
 
 
-@pytest.mark.parametrize(("name", "schedule"), [("gpt2", "1f1b"), ("llama", "zbv"), ("t5", "interleaved"), ("unet", "gpipe")])
+@pytest.mark.parametrize(
+    ("name", "schedule"), [("gpt2", "1f1b"), ("llama", "zbv"), ("t5", "interleaved"), ("unet", "gpipe")]
+)
 def test_the_stages_train_the_models_own_parameters(ranks, case_of, tmp_path, name, schedule):
     case = unet_case().save(tmp_path) if name == "unet" else case_of(name)
     script = Script(case, tmp_path, "--devices", "2xcpu", "--schedule", schedule)
@@ -29,10 +31,14 @@ def test_the_stages_train_the_models_own_parameters(ranks, case_of, tmp_path, na
     assert first[3][-1] == second[3][-1] == pytest.approx(norm.item(), rel=1e-5)
 
 
-@pytest.mark.parametrize(("build", "regions"), [(language_case, ["blocks.*"]), (unet_case, ["down.*", "down.1.1", "middle"])])
+@pytest.mark.parametrize(
+    ("build", "regions"), [(language_case, ["blocks.*"]), (unet_case, ["down.*", "down.1.1", "middle"])]
+)
 def test_one_stage_only_gets_its_checkpoints(tmp_path, build, regions):
     case = build().save(tmp_path)
-    script = Script(case, tmp_path, "--devices", "cpu", *(word for r in regions for word in ["--checkpoint", r]))
+    script = Script(
+        case, tmp_path, "--devices", "cpu", *(word for r in regions for word in ["--checkpoint", r])
+    )
     _, gradients, state = case.eager(optimizer=torch.optim.SGD)
     before = saved_bytes(case.fresh_model(), **case.inputs)
 
@@ -71,8 +77,14 @@ def plan(tmp_path_factory):
         (lambda: LanguageModel(32, 3), "no parameter 'blocks.3"),
         (lambda: LanguageModel(32, 5), "further parameter 'blocks.4"),
         (lambda: LanguageModel(64, 4), r"is \[64\], and was \[32\]"),
-        (lambda: other(lambda m: setattr(m.head, "weight", nn.Parameter(m.head.weight.clone()))), "is not tied"),
-        (lambda: other(lambda m: m.blocks[2].mlp.__setitem__(1, nn.ReLU())), "computes relu .* computed gelu"),
+        (
+            lambda: other(lambda m: setattr(m.head, "weight", nn.Parameter(m.head.weight.clone()))),
+            "is not tied",
+        ),
+        (
+            lambda: other(lambda m: m.blocks[2].mlp.__setitem__(1, nn.ReLU())),
+            "computes relu .* computed gelu",
+        ),
         (lambda: other(lambda m: setattr(m.norm, "eps", 0.1)), "layer_norm .*0.1"),
     ],
 )

@@ -24,7 +24,9 @@ def causal_model(family):
     sizes = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 48}
     config = {
         "llama": lambda: transformers.LlamaConfig(**sizes, **TEXT, tie_word_embeddings=True),
-        "mixtral": lambda: transformers.MixtralConfig(**sizes, **TEXT, num_key_value_heads=2, num_local_experts=4),
+        "mixtral": lambda: transformers.MixtralConfig(
+            **sizes, **TEXT, num_key_value_heads=2, num_local_experts=4
+        ),
     }[family]()
     return transformers.AutoModelForCausalLM.from_config(config)
 
@@ -34,7 +36,9 @@ def test_a_plan_without_weights_trains_those_of_hugging_face_shards(ranks, tmp_p
     ids = tokens()
     case = Case(causal_model(family).train(), {"input_ids": ids}, "causal-lm", ids)
     case.model.save_pretrained(tmp_path / "hub", max_shard_size="20KB")
-    case.save_inputs(package.save(causal_model(family), {"input_ids": ids[:BATCH]}, tmp_path / "m.pt2", weights=False))
+    case.save_inputs(
+        package.save(causal_model(family), {"input_ids": ids[:BATCH]}, tmp_path / "m.pt2", weights=False)
+    )
     script = Script(case, tmp_path, *SGD, "--devices", "2xcpu")
     assert len(list((tmp_path / "hub").glob("*.safetensors"))) > 2
     assert_like_eager(case, script.train(ranks, "--weights", tmp_path / "hub"))
@@ -50,7 +54,11 @@ weights.Shards.read = lambda self, sources, wanted: print(sources[0][0], file=lo
     script.path.write_text(spy + script.path.read_text())
     ranks.run(2, script.path, "--steps", 1)
     blocks = [
-        {name.split(".")[1] for name in script.path.with_suffix(f".py.{rank}").read_text().split() if "blocks" in name}
+        {
+            name.split(".")[1]
+            for name in script.path.with_suffix(f".py.{rank}").read_text().split()
+            if "blocks" in name
+        }
         for rank in (0, 1)
     ]
     assert blocks == [{"0", "1", "2"}, {"3"}]
@@ -59,11 +67,16 @@ weights.Shards.read = lambda self, sources, wanted: print(sources[0][0], file=lo
 def test_the_users_loader_with_lengths_that_vary_and_their_learning_rates(ranks, tmp_path):
     case = language_case()
     case.path = export(
-        case.model, tmp_path / "m.pt2", case.inputs["ids"][:BATCH], dynamic_shapes=({1: torch.export.Dim.DYNAMIC},)
+        case.model,
+        tmp_path / "m.pt2",
+        case.inputs["ids"][:BATCH],
+        dynamic_shapes=({1: torch.export.Dim.DYNAMIC},),
     )
     script = Script(case, tmp_path, *SGD, "--devices", "2xcpu", "--checkpoint", "blocks.1..blocks.2")
     # The first step's micro-batches even differ from each other.
-    steps = [[torch.randint(VOCABULARY, (BATCH, n)) for n in lengths] for lengths in [(5, 31, 16, 2), [9] * 4]]
+    steps = [
+        [torch.randint(VOCABULARY, (BATCH, n)) for n in lengths] for lengths in [(5, 31, 16, 2), [9] * 4]
+    ]
     torch.save([[{"ids": ids} for ids in steps[0]], {"ids": torch.cat(steps[1])}], tmp_path / "data")
     text = script.path.read_text().replace("return job.plan.learning_rate", "return [0.1, 0.03][step]")
     loader = f"return __import__('torch').load({str(tmp_path / 'data')!r})"
@@ -74,7 +87,9 @@ def test_the_users_loader_with_lengths_that_vary_and_their_learning_rates(ranks,
     for rate, batch in zip([0.1, 0.03], steps, strict=True):
         model.zero_grad()
         logits = torch.cat([model(ids)[:, :-1].flatten(0, 1) for ids in batch])
-        torch.nn.functional.cross_entropy(logits, torch.cat([ids[:, 1:].flatten() for ids in batch])).backward()
+        torch.nn.functional.cross_entropy(
+            logits, torch.cat([ids[:, 1:].flatten() for ids in batch])
+        ).backward()
         torch.optim.SGD(model.parameters(), lr=rate).step()
     assert_matches(load_file(tmp_path / "weights.st"), model.state_dict(), 1e-5)
 

@@ -21,7 +21,8 @@ QString showExport(const WindowDriver& user, Destination destination) {
     QTest::mouseClick(list->viewport(), Qt::LeftButton, {},
                       list->visualItemRect(list->item(static_cast<int>(destination))).center());
     const auto* verdict = user.named<QLabel>("Fidelity");
-    return QTest::qWaitFor([&] { return verdict->text().contains(':'); }, traceTimeoutMs) ? verdict->text() : "";
+    return QTest::qWaitFor([&] { return verdict->text().contains(':'); }, traceTimeoutMs) ? verdict->text()
+                                                                                          : "";
 }
 
 void planFor(const WindowDriver& user, Target target) {
@@ -89,18 +90,22 @@ private slots:
         const auto plan = [&] { return user.document().plan(); };
         const auto checkpointed = [&] { return user.document().evaluation().markers.regions; };
         // One layer of each stage, since both stages have the same number.
-        QCOMPARE(checkpointed(), (std::vector{user.nodes("h.0"), user.nodes("h.1"), user.nodes("h.4"), user.nodes("h.5")}));
+        QCOMPARE(checkpointed(),
+                 (std::vector{user.nodes("h.0"), user.nodes("h.1"), user.nodes("h.4"), user.nodes("h.5")}));
 
-        user.drag(user.pillBefore("h.4"), {user.pillBefore("h.4").x(), user.card("h.2").y() + 4}, Qt::ShiftModifier);
+        user.drag(user.pillBefore("h.4"), {user.pillBefore("h.4").x(), user.card("h.2").y() + 4},
+                  Qt::ShiftModifier);
         QCOMPARE(plan().cuts, Texts{"transformer.h.3"});
         user.key(Qt::Key_Up, Qt::ShiftModifier);
         QCOMPARE(plan().cuts, Texts{"transformer.h.2"});
-        QCOMPARE(checkpointed(), (std::vector{user.nodes("h.0"), user.nodes("h.1"), user.nodes("h.2"), user.nodes("h.3")}));
+        QCOMPARE(checkpointed(),
+                 (std::vector{user.nodes("h.0"), user.nodes("h.1"), user.nodes("h.2"), user.nodes("h.3")}));
 
         user.click(user.card("h.3"));
         user.key(Qt::Key_C);
         QCOMPARE(checkpointed(), (std::vector{user.nodes("h.0"), user.nodes("h.2")}));
-        QVERIFY2(user.window.problem().contains("Megatron-LM checkpoints"), qPrintable(user.window.problem()));
+        QVERIFY2(user.window.problem().contains("Megatron-LM checkpoints"),
+                 qPrintable(user.window.problem()));
     }
 
     void startsFromALayout() {

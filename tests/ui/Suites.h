@@ -12,3 +12,4 @@ std::unique_ptr<QObject> makeGestureTest();
 std::unique_ptr<QObject> makePanelTest();
 std::unique_ptr<QObject> makeHabitTest();
 std::unique_ptr<QObject> makeExportTest();
+std::unique_ptr<QObject> makeShardingTest();

@@ -154,9 +154,8 @@ void OverviewStrip::paintStages(QPainter& painter) const {
         const Stage& stage = evaluation.program.stages[index];
         const double left = std::round(xOf(stage.nodes.begin));
         const QRectF room(left + 7, 4, xOf(stage.nodes.end) - left - 10, 16);
-        for (const QString& label :
-             {stageLabel(evaluation, index), deviceLabel(evaluation.estimate, stage.device),
-              QString::number(stage.device)}) {
+        for (const QString& label : {stageLabel(evaluation, index), deviceLabel(evaluation, stage.device),
+                                     QString::number(stage.device)}) {
             if (textWidth(label, uiFont(12, true)) <= room.width()) {
                 drawLabel(painter, room, label, theme.deviceInk(stage.device), uiFont(12, true));
                 break;

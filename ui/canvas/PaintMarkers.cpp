@@ -142,7 +142,7 @@ void paintDrag(QPainter& painter, const Frame& frame) {
         paintBracket(painter, bracket & QRectF({}, viewport.size).adjusted(0, -20, 0, 20), theme.accent,
                      Qt::DotLine);
 
-    const QString text = effectOf(*frame.before, frame.evaluation.estimate);
+    const QString text = effectOf(*frame.before, frame.evaluation);
     const double width = textWidth(text, uiFont(11, true)) + 18;
     const QRectF note(viewport.size.width() - width - 6, y - 10, width, 20);
     fillRounded(painter, note, theme.accent, 10);

@@ -14,7 +14,8 @@ namespace seamline {
 SchedulePainter::SchedulePainter(const Evaluation& evaluation, const Measurement* measured,
                                  const QRectF& area, Window window)
     : m_evaluation(evaluation), m_measured(measured), m_area(area),
-      m_plot(area.adjusted(measured ? 130 : 70, 6, -16, -20)),
+      m_plot(area.adjusted((measured ? 130 : 70) + (evaluation.plan.sharding.width() > 1 ? 24 : 0), 6, -16,
+                           -20)),
       m_pitch(std::min(measured ? 56.0 : 40.0, m_plot.height() / count(evaluation.estimate.devices))) {
     double seconds = std::max(evaluation.estimate.stepSeconds, 1e-12);
     if (measured)
@@ -51,7 +52,8 @@ std::vector<SchedulePainter::Bar> SchedulePainter::barsOf(int device, bool isMea
     };
     const std::vector<Interval>& timeline = m_evaluation.estimate.devices[device].timeline;
     if (isMeasured)
-        collect(m_measured->lastStep[device], [](auto at) { return at->action; });
+        collect(m_measured->lastStep[size_t{1} * device * m_evaluation.plan.sharding.width()],
+                [](auto at) { return at->action; });
     else
         collect(timeline, [&](auto at) { return static_cast<int>(at - timeline.begin()); });
     std::erase_if(bars, [&](const Bar& bar) {
@@ -80,7 +82,7 @@ void SchedulePainter::paint(QPainter& painter, int stage) const {
     for (int device = 0; device < devices; device += static_cast<int>(std::ceil(1 / m_pitch))) {
         if (const QRectF row = lane(device, false); device % labelEvery == 0)
             drawLabel(painter, {m_area.left() + 14, row.top(), 54, row.height()},
-                      deviceLabel(m_evaluation.estimate, device), theme.deviceInk(device),
+                      deviceLabel(m_evaluation, device), theme.deviceInk(device),
                       uiFont(m_pitch < 16 ? 10 : 12, true));
         for (const bool isMeasured : {false, true}) {
             if (isMeasured && !m_measured)

@@ -93,6 +93,7 @@ void DeviceEditor::changeList(const QString& act, const std::function<void(Devic
     m_document.change(act, [edit](Study& study, Plan plan) {
         const size_t before = plan.devices.size();
         edit(plan.devices);
+        requireValidSharding(plan);
         return plan.devices.size() == before ? plan : study.balanced(plan, Balance::Flops, usualStages(plan));
     });
 }

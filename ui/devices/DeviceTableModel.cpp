@@ -56,7 +56,7 @@ void DeviceTableModel::follow() {
 
 std::pair<std::string, std::string> DeviceTableModel::textsOf(const QModelIndex& index) const {
     const DeviceChoice& choice = m_shown->plan.devices[index.row()];
-    const DeviceSpec& spec = m_shown->estimate.devices[index.row()].spec;
+    const DeviceSpec& spec = m_shown->ranks[index.row()];
     const auto both = [](bool isChosen, const std::string& text) {
         return std::pair(isChosen ? text : "", text);
     };
@@ -74,7 +74,9 @@ std::pair<std::string, std::string> DeviceTableModel::textsOf(const QModelIndex&
     case Network:
         return both(choice.network.has_value(), choice.network ? choice.network->name : spec.network.name);
     default:
-        return both(false, fmt::to_string(fmt::join(m_shown->program.devices[index.row()].stages, ", ")));
+        return both(
+            false, fmt::to_string(fmt::join(
+                       m_shown->program.devices[index.row() / m_shown->plan.sharding.width()].stages, ", ")));
     }
 }
 
@@ -104,7 +106,7 @@ QVariant DeviceTableModel::headerData(int section, Qt::Orientation orientation, 
                                 tr("Stages")};
     if (role != Qt::DisplayRole || (orientation == Qt::Vertical && section >= rowCount()))
         return {};
-    return orientation == Qt::Horizontal ? titles.value(section) : deviceLabel(m_shown->estimate, section);
+    return orientation == Qt::Horizontal ? titles.value(section) : rankLabel(*m_shown, section);
 }
 
 Qt::ItemFlags DeviceTableModel::flags(const QModelIndex& index) const {
@@ -116,7 +118,7 @@ bool DeviceTableModel::setData(const QModelIndex& index, const QVariant& value, 
     const std::string text = value.toString().trimmed().toStdString();
     if (!index.isValid() || role != Qt::EditRole || text == textsOf(index).first)
         return false;
-    m_document.change(tr("Edit %1").arg(deviceLabel(m_shown->estimate, index.row())),
+    m_document.change(tr("Edit %1").arg(rankLabel(*m_shown, index.row())),
                       [row = index.row(), column = index.column(), text](Study& study, Plan plan) {
                           assign(plan.devices.at(row), column, text, study.machine());
                           return plan;

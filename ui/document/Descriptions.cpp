@@ -28,6 +28,10 @@ void findKept(const Graph& graph, const std::vector<Block>& blocks, NodeRange no
     }
 }
 
+QString titleOf(const DeviceSpec& device) {
+    return device.backend.kind == DeviceKind::Cuda ? "GPU %1" : "CPU %1";
+}
+
 } // namespace
 
 QString nameOf(const Graph& graph, const CallMember& member) {
@@ -47,10 +51,13 @@ QString shapeOf(const Graph& graph, NodeRange nodes) {
                            : qt(graph.type(results.front()).toString()) + (results.size() > 1 ? ", …" : "");
 }
 
-QString deviceLabel(const Estimate& estimate, int device) {
-    return QStringLiteral("%1 %2")
-        .arg(estimate.devices[device].spec.backend.kind == DeviceKind::Cuda ? "GPU" : "CPU")
-        .arg(device);
+QString deviceLabel(const Evaluation& evaluation, int device) {
+    return titleOf(evaluation.estimate.devices[device].spec)
+        .arg(qt(evaluation.ranksAt(device)).replace('-', QChar(u'–')));
+}
+
+QString rankLabel(const Evaluation& evaluation, int rank) {
+    return titleOf(evaluation.ranks[rank]).arg(rank);
 }
 
 QString verdictOn(const Evaluation& evaluation) {
@@ -58,13 +65,14 @@ QString verdictOn(const Evaluation& evaluation) {
     QStringList over;
     for (int index = 0; index < count(estimate.devices); ++index)
         if (estimate.devices[index].spareBytes() < 0)
-            over << deviceLabel(estimate, index);
+            over << deviceLabel(evaluation, index);
     if (over.isEmpty())
         return evaluation.costs().model().unknownNodes > 0
                    ? QObject::tr("It may fit: some costs are unknown.")
                    : QObject::tr("The plan fits.");
-    return over.size() == 1 ? QObject::tr("%1 does not fit.").arg(over.front())
-                            : QObject::tr("%1 devices do not fit.").arg(over.size());
+    return over.size() * evaluation.plan.sharding.width() == 1
+               ? QObject::tr("%1 does not fit.").arg(over.front())
+               : QObject::tr("%1 devices do not fit.").arg(over.size() * evaluation.plan.sharding.width());
 }
 
 QString marked(const std::string& figure, const Totals& totals) {
@@ -87,11 +95,10 @@ int64_t keptBytes(const Evaluation& evaluation, NodeRange nodes) {
 QString stageLabel(const Evaluation& evaluation, int stage) {
     const DeviceChoices& devices = evaluation.plan.devices;
     const int device = evaluation.program.stages[stage].device;
-    const QString label =
-        QObject::tr("Stage %1 · %2").arg(stage).arg(deviceLabel(evaluation.estimate, device));
+    const QString label = QObject::tr("Stage %1 · %2").arg(stage).arg(deviceLabel(evaluation, device));
     const bool areAlike =
         std::ranges::count(devices, devices.front().name, &DeviceChoice::name) == count(devices);
-    return areAlike ? label : label + " · " + qt(devices[device].name);
+    return areAlike ? label : label + " · " + qt(evaluation.estimate.devices[device].spec.name);
 }
 
 QString signedBytes(int64_t bytes) {
@@ -102,7 +109,8 @@ QString signedSeconds(double seconds) {
     return (seconds < 0 ? "−" : "+") + qt(formatSeconds(std::abs(seconds)));
 }
 
-QString effectOf(const Estimate& before, const Estimate& after) {
+QString effectOf(const Estimate& before, const Evaluation& edited) {
+    const Estimate& after = edited.estimate;
     const auto growth = [&](int device) {
         return after.devices[device].peak.total() - before.devices[device].peak.total();
     };
@@ -110,7 +118,7 @@ QString effectOf(const Estimate& before, const Estimate& after) {
         std::ranges::max(std::views::iota(0, std::min(count(before.devices), count(after.devices))), {},
                          [&](int index) { return std::pair(std::abs(growth(index)), growth(index)); });
     return QObject::tr("%1 a step · %2 %3")
-        .arg(signedSeconds(after.stepSeconds - before.stepSeconds), deviceLabel(after, device),
+        .arg(signedSeconds(after.stepSeconds - before.stepSeconds), deviceLabel(edited, device),
              signedBytes(growth(device)));
 }
 

@@ -15,7 +15,9 @@ QString kindOf(const Graph& graph, const CallMember& member);
 /// The type of what the nodes hand on.
 QString shapeOf(const Graph& graph, NodeRange nodes);
 /// "GPU 2" or "CPU 0".
-QString deviceLabel(const Estimate& estimate, int device);
+QString deviceLabel(const Evaluation& evaluation, int device);
+/// The same for one of the plan's devices.
+QString rankLabel(const Evaluation& evaluation, int rank);
 /// "The plan fits." or "GPU 2 does not fit."
 QString verdictOn(const Evaluation& evaluation);
 /// `figure`, marked if the totals that it comes from are incomplete.
@@ -30,7 +32,7 @@ QString stageLabel(const Evaluation& evaluation, int stage);
 QString signedBytes(int64_t bytes);
 QString signedSeconds(double seconds);
 /// "−22.0 ms a step · GPU 1 +1.20 GiB", for the device whose peak changes most.
-QString effectOf(const Estimate& before, const Estimate& after);
+QString effectOf(const Estimate& before, const Evaluation& edited);
 
 /// Forward and backward, each node on its own device.
 std::pair<Duration, Duration> timesOf(const Evaluation& evaluation, NodeRange nodes);

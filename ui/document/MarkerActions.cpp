@@ -19,6 +19,7 @@ MarkerActions::MarkerActions(Document& document) : m_document(document) {
     checkpointSimilar.setShortcut(Qt::SHIFT | Qt::Key_C);
     offload.setShortcut(Qt::Key_O);
     offloadSimilar.setShortcut(Qt::SHIFT | Qt::Key_O);
+    chunk.setShortcut(Qt::Key_K);
     pin.setShortcut(Qt::Key_P);
     remove.setShortcut(QKeySequence::Delete);
     remove.setText(tr("Remove selected cut, checkpoint or offload"));
@@ -27,6 +28,7 @@ MarkerActions::MarkerActions(Document& document) : m_document(document) {
     connect(&checkpointSimilar, &QAction::triggered, this, [this] { toggleCheckpoints(similarRanges()); });
     connect(&offload, &QAction::triggered, this, [this] { toggleOffloads({selectedRange()}); });
     connect(&offloadSimilar, &QAction::triggered, this, [this] { toggleOffloads(similarRanges()); });
+    connect(&chunk, &QAction::triggered, this, &MarkerActions::toggleChunk);
     connect(&pin, &QAction::triggered, this,
             [this] { m_document.changeMarkers(pin.text(), withPinFlipped()); });
     connect(&remove, &QAction::triggered, this, [this] {
@@ -68,6 +70,8 @@ void MarkerActions::refresh() {
     checkpoint.setText(markers.hasRegion(range) ? tr("Remove checkpoint") : tr("Checkpoint"));
     offload.setEnabled(checkpoint.isEnabled());
     offload.setText(markers.hasOffload(range) ? tr("Remove offload") : tr("Offload to the host"));
+    chunk.setEnabled(checkpoint.isEnabled());
+    chunk.setText(selectedChunks().empty() ? tr("Run in slices") : tr("Remove the slices"));
     checkpointSimilar.setEnabled(canEdit && similar.size() > 1);
     offloadSimilar.setEnabled(checkpointSimilar.isEnabled());
     if (similar.size() < 2) {
@@ -164,6 +168,29 @@ void MarkerActions::toggleOffloads(const std::vector<NodeRange>& ranges) {
             markers.addOffload(range);
     }
     m_document.changeMarkers(removes ? tr("Remove offload") : tr("Add offload"), markers);
+}
+
+std::set<int> MarkerActions::selectedChunks() const {
+    std::set<int> requests;
+    for (const ChunkedRegion& region : m_document.evaluation().graph().chunks)
+        if (region.nodes.overlaps(selectedRange()))
+            requests.insert(region.request);
+    return requests;
+}
+
+void MarkerActions::toggleChunk() {
+    const Evaluation& now = m_document.evaluation();
+    std::vector<Chunk> removed;
+    for (const int request : selectedChunks())
+        removed.push_back(now.plan.chunks[request]);
+    m_document.change(chunk.text(),
+                      [removed, range = now.subject->places.nameOfRange(selectedRange())](Study&, Plan plan) {
+                          for (const Chunk& old : removed)
+                              std::erase(plan.chunks, old);
+                          if (removed.empty())
+                              plan.chunks.push_back({range});
+                          return plan;
+                      });
 }
 
 NodeRange MarkerActions::selectedRange() const {

@@ -20,6 +20,7 @@ public:
     QAction checkpointSimilar;
     QAction offload;
     QAction offloadSimilar;
+    QAction chunk;  ///< Runs the selection in slices, or stops doing so.
     QAction pin;    ///< Keeps the selected marker from Auto plan, or stops doing so.
     QAction remove; ///< Removes the selected cut, bracket or offload.
 
@@ -32,7 +33,7 @@ public:
 
     /// Those that add or remove something.
     QList<QAction*> toggles() {
-        return {&cut, &checkpoint, &checkpointSimilar, &offload, &offloadSimilar, &pin};
+        return {&cut, &checkpoint, &checkpointSimilar, &offload, &offloadSimilar, &chunk, &pin};
     }
 
 private:
@@ -43,6 +44,9 @@ private:
     Markers withPinFlipped() const;
     void toggleCheckpoints(const std::vector<NodeRange>& ranges);
     void toggleOffloads(const std::vector<NodeRange>& ranges);
+    void toggleChunk();
+    /// The plan's chunks that the selection touches.
+    std::set<int> selectedChunks() const;
     /// The selection, as a plan can name it. A cut is before an empty range.
     NodeRange selectedRange() const;
     std::vector<NodeRange> similarRanges() const;

@@ -21,7 +21,10 @@ std::vector<std::string> deviceNames(const Machine& machine) {
 void fillPlacementMenu(QMenu& menu, Document& document) {
     menu.clear();
     const Evaluation& evaluation = document.committed();
-    const DeviceChoices& devices = evaluation.plan.devices;
+    const int width = evaluation.plan.sharding.width();
+    DeviceChoices devices; // The first rank at each place.
+    for (int rank = 0; rank < count(evaluation.plan.devices); rank += width)
+        devices.push_back(evaluation.plan.devices[rank]);
     const int stage = evaluation.markers.stageOf(document.selection().nodes.begin);
     const int own = evaluation.program.stages[stage].device;
     const QString act = Document::tr("Assign stage %1").arg(stage);
@@ -31,20 +34,23 @@ void fillPlacementMenu(QMenu& menu, Document& document) {
         if (std::ranges::count(offered, devices[other]) > 0)
             continue;
         offered.push_back(devices[other]);
-        menu.addAction(Document::tr("Swap with %1 (%2)")
-                           .arg(deviceLabel(evaluation.estimate, other), qt(devices[other].name)),
-                       &document, [=, &document] {
-                           document.change(act, [=](Study&, Plan plan) {
-                               std::swap(plan.devices.at(own), plan.devices.at(other));
-                               return plan;
-                           });
-                       });
+        menu.addAction(
+            Document::tr("Swap with %1 (%2)").arg(deviceLabel(evaluation, other), qt(devices[other].name)),
+            &document, [=, &document] {
+                document.change(act, [=](Study&, Plan plan) {
+                    for (int rank = 0; rank < width; ++rank)
+                        std::swap(plan.devices.at(own * width + rank), plan.devices.at(other * width + rank));
+                    return plan;
+                });
+            });
     }
     menu.addSeparator();
     for (const std::string& name : deviceNames(document.study().machine())) {
         QAction* action = menu.addAction(qt(name), &document, [=, &document] {
             document.change(act, [=](Study& study, Plan plan) {
-                plan.devices.at(own).become(parseDeviceList(name, study.machine()).front());
+                for (int rank = 0; rank < width; ++rank)
+                    plan.devices.at(own * width + rank)
+                        .become(parseDeviceList(name, study.machine()).front());
                 return plan;
             });
         });

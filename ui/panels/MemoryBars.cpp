@@ -10,6 +10,14 @@
 #include <algorithm>
 
 namespace seamline {
+namespace {
+
+int64_t highestAt(const Measurement& measured, const Evaluation& evaluation, int device) {
+    const size_t width = evaluation.plan.sharding.width();
+    return std::ranges::max(std::span(measured.peakBytes).subspan(device * width, width));
+}
+
+} // namespace
 
 MemoryBars::MemoryBars(Document& document, RunController& runs) : m_document(document), m_runs(runs) {
     setAccessibleName(tr("Peak memory by device"));
@@ -28,7 +36,8 @@ void MemoryBars::refresh() {
         return;
     QStringList peaks;
     for (int index = 0; index < count(estimate.devices); ++index)
-        peaks << deviceLabel(estimate, index) + " " + qt(formatBytes(estimate.devices[index].peak.total()));
+        peaks << deviceLabel(m_document.evaluation(), index) + " " +
+                     qt(formatBytes(estimate.devices[index].peak.total()));
     setAccessibleDescription(peaks.join(", "));
 }
 
@@ -49,14 +58,15 @@ void MemoryBars::paintDevice(QPainter& painter, const QRectF& area, int index, d
 
     QString figures = fits ? peak : tr("%1 over").arg(qt(formatBytes(-device.spareBytes())));
     if (const Measurement* measured = m_runs.currentMeasurement(); measured && !isCompact())
-        figures = tr("%1 · measured %2").arg(peak, qt(formatBytes(measured->peakBytes[index])));
+        figures = tr("%1 · measured %2")
+                      .arg(peak, qt(formatBytes(highestAt(*measured, m_document.evaluation(), index))));
     else if (!isCompact() && change != 0)
         figures = signedBytes(change) + " · " + figures;
     else if (!isCompact())
         figures = fits ? tr("%1 of %2").arg(peak, qt(formatBytes(device.spec.capacityBytes)))
                        : peak + " · " + figures;
     const QRectF text(area.left(), area.top(), area.width(), 18);
-    drawLabel(painter, text, deviceLabel(estimate, index), theme.deviceInk(index),
+    drawLabel(painter, text, deviceLabel(m_document.evaluation(), index), theme.deviceInk(index),
               uiFont(isCompact() ? 11 : 13, true));
     drawLabel(painter, text.adjusted(46, 0, 0, 0), figures, fits ? theme.ink : theme.bad,
               uiFont(isCompact() ? 11 : 12, !fits), Qt::AlignRight);

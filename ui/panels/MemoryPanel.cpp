@@ -96,7 +96,7 @@ void MemoryPanel::refresh() {
     if (!m_document.isPreviewing() || m_device->count() != count(estimate.devices)) {
         m_device->clear();
         for (int index = 0; index < count(estimate.devices); ++index)
-            m_device->addItem(deviceLabel(estimate, index));
+            m_device->addItem(deviceLabel(m_document.evaluation(), index));
         m_device->setCurrentIndex(device);
     }
 

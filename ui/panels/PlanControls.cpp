@@ -6,6 +6,8 @@
 #include "core/program/Schedules.h"
 #include "ui/document/Descriptions.h"
 #include "ui/document/ScheduleFiles.h"
+#include "ui/panels/PlanBox.h"
+#include "ui/panels/ShardingDialog.h"
 #include "ui/support/FlowLayout.h"
 #include "ui/support/Theme.h"
 
@@ -14,7 +16,6 @@
 #include <QDialogButtonBox>
 #include <QFormLayout>
 #include <QLabel>
-#include <QLineEdit>
 #include <QPushButton>
 #include <fmt/ranges.h>
 
@@ -22,13 +23,6 @@
 
 namespace seamline {
 namespace {
-
-int64_t wholeNumber(const std::string& text) {
-    const int64_t number = parseInteger(trimmed(text)).value_or(0);
-    if (number < 1 || number > std::numeric_limits<int>::max())
-        throw badInput("'{}' is not a whole number from 1 to {}.", text, std::numeric_limits<int>::max());
-    return number;
-}
 
 double realNumber(const std::string& text) {
     bool isNumber = false;
@@ -58,54 +52,23 @@ PlanControls::PlanControls(Document& document) : m_document(document), m_row(new
     addDevices();
     addSizes();
     addSchedule();
-    addToRow(makeBox(
-        tr("Micro-batches"), {"1", "2", "4", "8", "16", "32", "64"}, 54,
+    addToRow(makePlanBox(
+        m_document, tr("Micro-batches"), {"1", "2", "4", "8", "16", "32", "64"}, 54,
         [](const Evaluation& now) { return std::to_string(now.program.microbatches); },
         [](Study&, Plan plan, const std::string& text) {
-            plan.microbatches = static_cast<int>(wholeNumber(text));
+            plan.microbatches = wholeNumber(text);
             plan.globalBatch.reset();
             return plan;
         }));
+    addSharding();
     addMoreSettings();
-}
-
-QComboBox* PlanControls::makeBox(const QString& name, const std::vector<std::string>& choices, int width,
-                                 const Read& read, const Write& write) {
-    auto* box = new QComboBox;
-    box->setAccessibleName(name);
-    box->setMinimumHeight(28);
-    for (const std::string& choice : choices)
-        box->addItem(qt(choice));
-    const auto show = [this, box, read] { box->setCurrentText(qt(read(m_document.evaluation()))); };
-    const auto commit = [this, box, name, read, write, show] {
-        if (const std::string text = box->currentText().toStdString();
-            text != read(m_document.evaluation()) &&
-            !(m_document.isBusy() && box->property("sent") == qt(text)))
-            m_document.change(
-                name, [write, text](Study& study, Plan plan) { return write(study, std::move(plan), text); });
-        // Enter finishes the editing, and so does the loss of focus that follows.
-        box->setProperty("sent", box->currentText());
-        if (!m_document.isBusy())
-            show();
-    };
-    if (width > 0) {
-        box->setEditable(true);
-        box->setInsertPolicy(QComboBox::NoInsert);
-        box->setCompleter(nullptr);
-        box->setFixedWidth(width);
-        box->lineEdit()->setAccessibleName(name);
-        connect(box->lineEdit(), &QLineEdit::editingFinished, this, commit);
-    }
-    connect(box, &QComboBox::activated, this, commit);
-    connect(&m_document, &Document::planSettled, box, show);
-    show();
-    return box;
 }
 
 template <typename Enum>
 QComboBox* PlanControls::makeChoice(const QString& name, Enum Plan::* field) {
-    return makeBox(
-        name, namesOf<Enum>(), 0, [field](const Evaluation& now) { return choiceName(now.plan.*field); },
+    return makePlanBox(
+        m_document, name, namesOf<Enum>(), 0,
+        [field](const Evaluation& now) { return choiceName(now.plan.*field); },
         [field](Study&, Plan plan, const std::string& text) {
             plan.*field = parseChoice<Enum>(text);
             return plan;
@@ -129,16 +92,18 @@ void PlanControls::addDevices() {
         choices.insert(choices.begin(), formatDevices(localDevices(machine, count(machine.gpus))));
     for (const GpuModel& device : machine.catalogue.gpus)
         choices.push_back("4x" + device.name);
-    addToRow(makeBox(
-        tr("Devices"), choices, 128, [](const Evaluation& now) { return formatDevices(now.plan.devices); },
+    addToRow(makePlanBox(
+        m_document, tr("Devices"), choices, 128,
+        [](const Evaluation& now) { return formatDevices(now.plan.devices); },
         [](Study& study, Plan plan, const std::string& text) {
             const size_t before = plan.devices.size();
             plan.devices = parseDevices(text, study.machine());
+            requireValidSharding(plan);
             return plan.devices.size() == before ? plan
                                                  : study.balanced(plan, Balance::Flops, usualStages(plan));
         }));
-    addToRow(makeBox(
-        tr("Memory"), {"all", "8 GiB", "16 GiB", "24 GiB", "40 GiB", "80 GiB"}, 88,
+    addToRow(makePlanBox(
+        m_document, tr("Memory"), {"all", "8 GiB", "16 GiB", "24 GiB", "40 GiB", "80 GiB"}, 88,
         [](const Evaluation& now) {
             return amountsText(now.plan.devices, &DeviceChoice::memoryBytes, "all");
         },
@@ -155,8 +120,8 @@ void PlanControls::addSchedule() {
     static const std::string fromFile = "from a file…";
     std::vector<std::string> choices = namesOf<Schedule>();
     choices.back() = fromFile;
-    QComboBox* box = makeBox(
-        tr("Schedule"), choices, 0,
+    QComboBox* box = makePlanBox(
+        m_document, tr("Schedule"), choices, 0,
         [](const Evaluation& now) {
             return now.plan.schedule == Schedule::Custom ? fromFile : choiceName(now.plan.schedule);
         },
@@ -187,8 +152,8 @@ void PlanControls::addSizes() {
         for (int64_t value = name == "batch" ? 1 : 16; choices.size() < 10; value *= 2)
             choices.push_back(std::to_string(value));
 
-        addToRow(makeBox(
-            titleOfSize(name), choices, name == "batch" ? 54 : 68,
+        addToRow(makePlanBox(
+            m_document, titleOfSize(name), choices, name == "batch" ? 54 : 68,
             [name, fixed](const Evaluation& now) {
                 const auto dynamic = std::ranges::find(now.graph().dynamicSizes, name, &DynamicSize::name);
                 return std::to_string(fixed.contains(name) ? fixed.at(name) : dynamic->value);
@@ -207,8 +172,8 @@ QList<QComboBox*> PlanControls::makeHardwareBoxes() {
         std::vector<std::string> names = {usual};
         for (const LinkModel& link : m_document.study().machine().catalogue.links)
             names.push_back(link.name);
-        return makeBox(
-            name, names, width,
+        return makePlanBox(
+            m_document, name, names, width,
             [field](const Evaluation& now) {
                 const std::optional<LinkModel>& link = now.plan.devices.front().*field;
                 return link ? link->name : usual;
@@ -220,8 +185,8 @@ QList<QComboBox*> PlanControls::makeHardwareBoxes() {
                 return plan;
             });
     };
-    QComboBox* reserve = makeBox(
-        tr("Reserve"), {usual, "0", "1 GiB", "2 GiB", "4 GiB"}, width,
+    QComboBox* reserve = makePlanBox(
+        m_document, tr("Reserve"), {usual, "0", "1 GiB", "2 GiB", "4 GiB"}, width,
         [](const Evaluation& now) {
             return amountsText(now.plan.devices, &DeviceChoice::reserveBytes, usual);
         },
@@ -236,8 +201,8 @@ QList<QComboBox*> PlanControls::makeHardwareBoxes() {
         tr("What a device must keep free beyond its peak. For a GPU, by default, %1 and %2 %.")
             .arg(qt(formatBytes(contextBytes)))
             .arg(fragmentationPercent));
-    QComboBox* perHost = makeBox(
-        tr("Devices per host"), {usual, "1", "2", "4", "8"}, width,
+    QComboBox* perHost = makePlanBox(
+        m_document, tr("Devices per host"), {usual, "1", "2", "4", "8"}, width,
         [](const Evaluation& now) {
             const std::optional<int> first = now.plan.devices.front().host;
             return first ? std::to_string(std::ranges::count(now.plan.devices, first, &DeviceChoice::host))
@@ -254,6 +219,26 @@ QList<QComboBox*> PlanControls::makeHardwareBoxes() {
             linkBox(tr("Network"), &DeviceChoice::network)};
 }
 
+void PlanControls::addSharding() {
+    m_sharding = new ShardingDialog(m_document, this);
+    auto* button = new QPushButton;
+    button->setToolTip(tr("Tensor, sequence, data and expert parallelism, chunks and clean-up"));
+    button->setAccessibleName(m_sharding->windowTitle());
+    const auto show = [this, button] {
+        const std::string text = m_document.plan().sharding.toString();
+        button->setText((text.empty() ? tr("Shard") : qt(text)) + "…");
+    };
+    connect(&m_document, &Document::planSettled, button, show);
+    connect(button, &QPushButton::clicked, this, &PlanControls::showSharding);
+    show();
+    m_row->addWidget(button);
+}
+
+void PlanControls::showSharding() {
+    m_sharding->show();
+    m_sharding->activateWindow();
+}
+
 void PlanControls::showSettings() {
     m_settings->show();
     m_settings->activateWindow();
@@ -261,51 +246,51 @@ void PlanControls::showSettings() {
 
 void PlanControls::addMoreSettings() {
 
-    QComboBox* rate = makeBox(
-        tr("Learning rate"), {"0.01", "0.001", "0.0001"}, 140,
+    QComboBox* rate = makePlanBox(
+        m_document, tr("Learning rate"), {"0.01", "0.001", "0.0001"}, 140,
         [](const Evaluation& now) { return fmt::to_string(now.plan.learningRate); },
         [](Study&, Plan plan, const std::string& text) {
             plan.learningRate = realNumber(text);
             return plan;
         });
-    QComboBox* clip = makeBox(
-        tr("Clip gradients to norm"), {"none", "1"}, 140,
+    QComboBox* clip = makePlanBox(
+        m_document, tr("Clip gradients to norm"), {"none", "1"}, 140,
         [](const Evaluation& now) { return now.plan.clipNorm ? fmt::to_string(*now.plan.clipNorm) : "none"; },
         [](Study&, Plan plan, const std::string& text) {
             plan.clipNorm = text == "none" || text.empty() ? std::nullopt : std::optional(realNumber(text));
             return plan;
         });
-    QComboBox* globalBatch = makeBox(
-        tr("Fixed samples per step"), {"none"}, 140,
+    QComboBox* globalBatch = makePlanBox(
+        m_document, tr("Fixed samples per step"), {"none"}, 140,
         [](const Evaluation& now) {
             return now.plan.globalBatch ? std::to_string(*now.plan.globalBatch) : "none";
         },
         [](Study&, Plan plan, const std::string& text) {
             plan.globalBatch =
-                text == "none" || text.empty() ? std::nullopt : std::optional(wholeNumber(text));
+                text == "none" || text.empty() ? std::nullopt : std::optional<int64_t>(wholeNumber(text));
             return plan;
         });
 
-    QComboBox* mode = makeBox(
-        tr("Mode"), {"training", "inference"}, 0,
+    QComboBox* mode = makePlanBox(
+        m_document, tr("Mode"), {"training", "inference"}, 0,
         [](const Evaluation& now) { return now.plan.isInference ? "inference" : "training"; },
         [](Study&, Plan plan, const std::string& text) {
             return withInference(std::move(plan), text == "inference");
         });
 
-    QComboBox* stages = makeBox(
-        tr("Stages"), {"1", "2", "4", "8", "16"}, 140,
+    QComboBox* stages = makePlanBox(
+        m_document, tr("Stages"), {"1", "2", "4", "8", "16"}, 140,
         [](const Evaluation& now) { return std::to_string(now.program.stages.size()); },
         [](Study& study, Plan plan, const std::string& text) {
-            return study.balanced(std::move(plan), Balance::Flops, static_cast<int>(wholeNumber(text)));
+            return study.balanced(std::move(plan), Balance::Flops, wholeNumber(text));
         });
     stages->setToolTip(tr("Another number places the cuts anew, balanced by FLOPs"));
 
     static const std::string anyTarget = "any target";
     std::vector<std::string> targets = namesOf<Target>();
     targets.insert(targets.begin(), anyTarget);
-    QComboBox* target = makeBox(
-        tr("For"), targets, 0,
+    QComboBox* target = makePlanBox(
+        m_document, tr("For"), targets, 0,
         [](const Evaluation& now) { return now.plan.target ? choiceName(*now.plan.target) : anyTarget; },
         [](Study&, Plan plan, const std::string& text) {
             plan.target = text == anyTarget ? std::nullopt : std::optional(parseChoice<Target>(text));

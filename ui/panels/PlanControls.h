@@ -18,14 +18,9 @@ public:
 
     /// Opens the dialog with those that have no room in the row.
     void showSettings();
+    void showSharding();
 
 private:
-    using Read = std::function<std::string(const Evaluation&)>;
-    using Write = std::function<Plan(Study&, Plan, const std::string&)>; ///< As a Document::Edit.
-
-    /// A drop-down of `choices`, which also takes typed text if `width` is given.
-    QComboBox* makeBox(const QString& name, const std::vector<std::string>& choices, int width,
-                       const Read& read, const Write& write);
     template <typename Enum>
     QComboBox* makeChoice(const QString& name, Enum Plan::* field);
     void addToRow(QComboBox* box);
@@ -33,11 +28,13 @@ private:
     void addSchedule();
     void addSizes();
     QList<QComboBox*> makeHardwareBoxes();
+    void addSharding();
     void addMoreSettings();
 
     Document& m_document;
     QLayout* m_row;
     QDialog* m_settings = nullptr;
+    QDialog* m_sharding = nullptr;
 };
 
 } // namespace seamline

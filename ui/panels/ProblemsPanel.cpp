@@ -61,6 +61,8 @@ std::vector<ProblemsPanel::Entry> ProblemsPanel::entries() {
             result.push_back({tr("%1 Export it after eval().").arg(text), tr("Show it"), showing(nodes)});
         else if (kind == Devices)
             result.push_back({text, tr("Edit devices…"), emitting(&ProblemsPanel::devicesWanted)});
+        else if (kind == Replicated)
+            result.push_back({text, tr("Change the sharding…"), emitting(&ProblemsPanel::shardingWanted)});
         else if (kind == NoGradient)
             result.push_back({text, tr("Choose the loss…"), emitting(&ProblemsPanel::settingsWanted)});
         else if (kind == IdleMarkers)

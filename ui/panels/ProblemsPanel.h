@@ -21,6 +21,7 @@ signals:
     // The fixes that live elsewhere.
     void autoPlanWanted();
     void settingsWanted();
+    void shardingWanted();
     void devicesWanted();
     void traceWanted();
 

@@ -203,8 +203,8 @@ void RunPanel::showResult() {
     if (const std::optional<Verification>& check = measured.verification)
         html += tableRow(tr("Against the uncut model"), {}, check->agrees ? tr("verified") : tr("differs"));
     for (int device = 0; device < count(measured.peakBytes); ++device)
-        html += tableRow(tr("Peak memory, %1").arg(deviceLabel(result.evaluation.estimate, device)),
-                         qt(formatBytes(result.evaluation.estimate.devices[device].peak.total())),
+        html += tableRow(tr("Peak memory, %1").arg(rankLabel(result.evaluation, device)),
+                         qt(formatBytes(result.evaluation.estimateOf(device).peak.total())),
                          qt(formatBytes(measured.peakBytes[device])));
     m_result->setText(html + "</table>");
 }

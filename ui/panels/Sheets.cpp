@@ -167,7 +167,7 @@ Sheet rangeSheet(const Evaluation& evaluation, const Selection& selection) {
     }
     addTensors(sheet, tr("Outputs"), graph, resultsOf(graph, nodes, mostTensorsListed + 1));
     if (const int device = evaluation.deviceOf(nodes.begin); evaluation.markers.hasOffload(nodes))
-        sheet.facts.emplace_back(tr("%1 keeps on the host").arg(deviceLabel(evaluation.estimate, device)),
+        sheet.facts.emplace_back(tr("%1 keeps on the host").arg(deviceLabel(evaluation, device)),
                                  qt(formatBytes(evaluation.estimate.devices[device].hostBytes)));
     return sheet;
 }

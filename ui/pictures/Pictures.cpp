@@ -77,7 +77,7 @@ Drawing memoryDrawing(const Evaluation& evaluation, const std::stop_token& stop)
             const QRectF area(0, device * pitch - top, chartWidth, pitch);
             const PeakReport peak = explainPeak(evaluation.graph(), evaluation.program, estimate, device);
             paintTitle(painter, area,
-                       QStringLiteral("%1 · %2").arg(deviceLabel(estimate, device),
+                       QStringLiteral("%1 · %2").arg(deviceLabel(evaluation, device),
                                                      qt(estimate.devices[device].spec.title)),
                        Theme::current().deviceInk(device));
             MemoryPainter(MemoryCurve::of(evaluation, device, peak.seconds),

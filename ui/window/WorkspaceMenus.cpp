@@ -167,6 +167,7 @@ QList<QAction*> Workspace::planActions() {
                  removeAll(tr("Remove all offloads"), &Markers::offloads),
                  separator(this),
                  makeAction(this, tr("Devices…"), Qt::CTRL | Qt::Key_D, [this] { editDevices(); }),
+                 makeAction(this, tr("Sharding and rewrites…"), {}, [this] { m_controls->showSharding(); }),
                  makeAction(this, tr("Settings…"), Qt::CTRL | Qt::Key_Comma,
                             [this] { m_controls->showSettings(); }),
                  makeAction(this, tr("Load schedule…"), {}, [this] { loadSchedule(m_document, this); }),

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,10 +18,9 @@ from seamline._module_regions import wrap_regions
 from seamline._program import find_program
 from seamline._same_model import live_state, require_same_operators, require_same_state
 from seamline.runtime import Plan, PlanError, Schedule, Stage
-from seamline.runtime.layout import empty_in_order
-from seamline.runtime.links import Links
+from seamline.runtime.mesh import Mesh
 from seamline.runtime.schedule import require_ranks
-from seamline.runtime.weights import Weights
+from seamline.runtime.weights import Weights, derived, placed
 
 
 class Pipeline(NamedTuple):
@@ -40,8 +40,9 @@ def apply(
     """Returns this rank's stages and schedule, which work on the model's own parameters.
 
     Those of this rank move to `device` and take the plan's precision. The others are left as they are, and
-    may be on the meta device. A plan with one stage only wraps the model's modules in its checkpoints and
-    offloads, and returns None: the model is then called as before.
+    may be on the meta device. Where the plan divides a parameter, it becomes this rank's share. A plan with one
+    stage on one device only wraps the model's modules in its checkpoints and offloads, and returns None: the
+    model is then called as before.
 
     Args:
         plan: A plan file, or a folder from `seamline export --to pytorch`, which needs no Seamline program.
@@ -60,18 +61,32 @@ def apply(
         require_same_state(model, exported)
         if check:
             require_same_operators(model, exported, example)
-        if len(exported.stages) == 1:
+        if len(exported.stages) == len(exported.devices) == 1:
+            if exported.has_rewrites:
+                warnings.warn(
+                    "The model runs its own code, without the plan's chunks and clean-up.", stacklevel=2
+                )
             wrap_regions(model, exported)
             return None
         if not dist.is_initialized():
-            raise PlanError("a plan with several stages needs torch.distributed.init_process_group() first.")
+            raise PlanError(
+                "a plan with several stages or ranks needs torch.distributed.init_process_group() first."
+            )
         require_ranks(exported, dist.get_world_size(group))
-        links = Links(group, _located(device or _default_device(exported.devices[dist.get_rank(group)])))
-        schedule = Schedule(exported, _adopted(model, exported, links), links)
+        if group is not None and exported.sharding.width > 1:
+            raise PlanError("a plan with tensor ranks or replicas makes its own groups. Leave `group` out.")
+        if any(wanted.join_dim is not None for wanted in exported.state.values()):
+            raise PlanError(
+                "merged products would replace the model's parameters. Leave `--clean matmuls` out."
+            )
+        mesh = Mesh(
+            exported, _located(device or _default_device(exported.devices[dist.get_rank(group)])), group
+        )
+        schedule = Schedule(exported, _adopted(model, exported, mesh), mesh)
     # Each rank may have drawn its own first values.
     for name, ranks in schedule.holders.items():
         if len(ranks) > 1 and name in schedule.state:
-            links.copy_from_first(schedule.state[name], ranks)
+            mesh.links.copy_from_first(schedule.state[name], ranks)
     return Pipeline(schedule.stages, schedule)
 
 
@@ -99,18 +114,22 @@ def _located(device: torch.device | str) -> torch.device:
     return torch.empty(0, device=device).device
 
 
-def _adopted(model: nn.Module, plan: Plan, links: Links) -> dict[str, Tensor]:
+def _adopted(model: nn.Module, plan: Plan, mesh: Mesh) -> dict[str, Tensor]:
     live = live_state(model)
     constants = Weights(plan, None, allows_missing=True, seed=0)
-    state = {}
-    for name in plan.state_of(links.rank):
+
+    def read(name: str) -> Tensor:
         wanted = plan.state[name]
-        is_constant = wanted.kind == "constant" or name not in live
-        tensor = state[name] = constants.read(name) if is_constant else live[name]
+        if wanted.is_derived:
+            return derived(plan, name, read)
+        tensor = constants.read(name) if wanted.kind == "constant" or name not in live else live[name]
         if tensor.is_meta:
-            raise PlanError(f"rank {links.rank} needs '{name}', which is on the meta device. Load it first.")
+            raise PlanError(f"rank {mesh.rank} needs '{name}', which is on the meta device. Load it first.")
+        return tensor
+
+    state = {name: read(name) for name in plan.state_of(mesh.links.rank)}
+    for name, tensor in state.items():
+        whole = mesh.tensor.from_first(mesh.data.from_first(tensor.detach().to(mesh.links.wire)))
         tensor.grad = None
-        tensor.data = empty_in_order(wanted.shape, wanted.order, wanted.dtype, links.device).copy_(
-            tensor.detach()
-        )
+        tensor.data = placed(plan.state[name], mesh.part_of(plan.state[name], whole), mesh.device)
     return state

@@ -32,7 +32,9 @@ def live_state(model: nn.Module) -> dict[str, Tensor]:
 
 def require_same_state(model: nn.Module, plan: Plan) -> None:
     live = live_state(model)
-    planned = {alias: name for name, s in plan.state.items() for alias in (name, *s.aliases)}
+    planned = {
+        alias: name for name, s in plan.state.items() if not s.is_derived for alias in (name, *s.aliases)
+    }
     owners: dict[int, str] = {}
     for name, first_name in planned.items():
         wanted = plan.state[first_name]

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -19,9 +20,9 @@ import torch.distributed as dist
 
 from .batches import Batch, batches_in_file, random_batches
 from .flags import check_flags, parse_flags
-from .links import Links
+from .mesh import Mesh
 from .plan import Plan, PlanError
-from .saving import Snapshots, from_all_ranks, save_whole
+from .saving import Snapshots, as_the_models, from_all_ranks, save_whole
 from .schedule import Schedule, require_ranks
 from .updater import Updater
 from .weights import Weights
@@ -54,8 +55,11 @@ class Job:
         check_flags(flags, plan, writes_files=self.rank == 0)
         self.device = self._choose_device()
         self._weights = Weights(plan, flags.weights, flags.allow_missing, flags.seed)
-        self.schedule = Schedule(plan, self._weights.load(self.rank, self.device), self._connect())
-        self.updater = Updater(self.schedule, self._weights.read, flags.loss_scale)
+        self.mesh = self._connect()
+        self.schedule = Schedule(plan, self._weights.load(self.mesh), self.mesh)
+        self.updater = Updater(
+            self.schedule, partial(self._weights.read_part, mesh=self.mesh), flags.loss_scale
+        )
 
         self._snapshots = flags.checkpoint_dir and Snapshots(
             flags.checkpoint_dir, self.schedule, self.updater
@@ -114,14 +118,15 @@ class Job:
         if self._snapshots:
             self._save_snapshot()
         # The first holder speaks for a tied weight.
-        own = [name for name in self.schedule.state if self.schedule.holders[name][0] == self.rank]
+        own = [name for name in self.schedule.state if self.schedule.holders[name][0] == self.mesh.links.rank]
         if self.flags.save_grads:
-            gradients = {name: g.cpu() for name in own if (g := self.updater.gradient_of(name)) is not None}
-            save_whole(self.plan, gradients, self.flags.save_grads)
+            gradients = {name: g for name in own if (g := self.updater.gradient_of(name)) is not None}
+            save_whole(self.plan, as_the_models(self.plan, self.mesh, gradients), self.flags.save_grads)
         if self.flags.save_weights:
             save_whole(self.plan, self._final_weights(own), self.flags.save_weights)
         if self.flags.save_outputs:
-            columns = zip(*self._outputs or [], strict=True)
+            rows = [row for rows in self.mesh.from_replicas(self._outputs or []) for row in rows]
+            columns = zip(*rows if self.mesh.is_first_at_its_place else [], strict=True)
             outputs = {f"output_{i}": torch.cat(torch.atleast_1d(column)) for i, column in enumerate(columns)}
             save_whole(self.plan, outputs, self.flags.save_outputs)
         peak = torch.cuda.max_memory_allocated(self.device) if self.device.type == "cuda" else None
@@ -132,12 +137,17 @@ class Job:
             print(json.dumps({"losses": losses, "step_seconds": seconds, "devices": devices}))
 
     def _final_weights(self, own: list[str]) -> dict[str, torch.Tensor]:
-        weights = {name: self.updater.masters.get(name, self.schedule.state[name]) for name in own}
-        if self.rank == 0:
-            weights |= {
-                name: self._weights.read(name) for name, ranks in self.schedule.holders.items() if not ranks
-            }
         state = self.plan.state
+        parts = {name: self.updater.masters.get(name, self.schedule.state[name]) for name in own}
+        weights = as_the_models(self.plan, self.mesh, parts)
+        joined = {
+            source for wanted in state.values() if wanted.join_dim is not None for source in wanted.sources
+        }
+        if self.rank == 0:
+            unheld = [
+                name for name, ranks in self.schedule.holders.items() if not ranks and name not in joined
+            ]
+            weights |= {name: self._weights.read(name) for name in unheld}
         return {
             name: t
             for name, t in weights.items()
@@ -166,14 +176,14 @@ class Job:
         torch.cuda.set_device(index % gpus)
         return torch.device("cuda", index % gpus)
 
-    def _connect(self) -> Links:
+    def _connect(self) -> Mesh:
         """NCCL takes only ranks that each have a GPU of their own."""
         is_gpu = self.device.type == "cuda"
         gpus = from_all_ranks(
             is_gpu and (socket.gethostname(), str(torch.cuda.get_device_properties(self.device).uuid))
         )
         suits_nccl = all(gpus) and len(set(gpus)) == len(gpus) > 1 and dist.is_nccl_available()
-        return Links(dist.new_group(backend="nccl") if suits_nccl else None, self.device)
+        return Mesh(self.plan, self.device, None, "nccl" if suits_nccl else None)
 
     def _say(self, text: str) -> None:
         if self.rank == 0:

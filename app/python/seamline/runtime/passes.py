@@ -1,16 +1,20 @@
 """The `run` that the functions of `stages.py` are given."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
 
+from .collectives import Collectives
 from .graphs import Gradients, Graph
 from .offload import offloading
 from .plan import Sizes
+from .replicas import Replicas
 
 # A checkpoint's results: those with a gradient, and the others.
 Results = tuple[list[Tensor], list[Tensor]]
@@ -19,12 +23,23 @@ Results = tuple[list[Tensor], list[Tensor]]
 class Pass:
     """One micro-batch in one stage."""
 
-    def __init__(self, state: Mapping[str, Tensor], sizes: Sizes, device: torch.device, splits: bool) -> None:
+    def __init__(
+        self,
+        ranks: Collectives,
+        replicas: Replicas,
+        state: Mapping[str, Tensor],
+        sizes: Sizes,
+        device: torch.device,
+        splits: bool,
+    ) -> None:
+        self.ranks = ranks
         self.state = state
         self.sizes = sizes
         self.device = device
         self.inputs: list[Tensor] = []
+        self._replicas = replicas
         self._splits = splits
+        self._hooks: list[saved_tensors_hooks] = []
         self._debts: deque[tuple[Graph, Gradients, list[Tensor]]] = deque()
         # A function of autograd has a backward pass only if an input needs one, and weights are no inputs.
         self._anchor = torch.empty(0, requires_grad=True)
@@ -42,7 +57,36 @@ class Pass:
         return list(_Checkpoint.apply(self._anchor, self, function, others, *inputs)), others
 
     def offloaded(self) -> AbstractContextManager[object]:
-        return offloading(self.state.values())
+        return self._saving(offloading(self.state.values()))
+
+    def weight(self, name: str) -> Tensor:
+        """A parameter that ZeRO has divided, whole."""
+        return self._replicas.unit(name).weight()
+
+    def saving_shard(
+        self, whole: Tensor, shard: Tensor | str, dim: int = 0
+    ) -> AbstractContextManager[object]:
+        """Autograd keeps the shard in place of what was gathered from it. A weight's is given by name."""
+        outer = self._hooks[-1] if self._hooks else saved_tensors_hooks(Tensor.detach, Tensor.detach)
+        address, length = whole.untyped_storage().data_ptr(), whole.untyped_storage().nbytes()
+        if isinstance(shard, str):
+            unit = self._replicas.unit(shard)
+            expected, gather = unit.nbytes, unit.gathered
+        else:
+            ranks, size, kept = self.ranks, shard.size(dim) * self.ranks.tensor.size, outer.pack_hook(shard)
+            expected = shard.nbytes * ranks.tensor.size
+
+            def gather() -> Tensor:
+                return ranks.tensor.gathered(outer.unpack_hook(kept), dim, size)
+
+        def pack(tensor: Tensor) -> Callable[[], Tensor]:
+            # A part of it that has crossed a cut is memory of its own.
+            if tensor.untyped_storage().data_ptr() != address or length != expected:
+                return partial(outer.unpack_hook, outer.pack_hook(tensor))
+            layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+            return lambda: gather().as_strided(*layout)
+
+        return self._saving(saved_tensors_hooks(pack, lambda unpack: unpack()))
 
     def split(self, function: Callable[..., Tensor], inputs: list[Tensor], weights: list[Tensor]) -> Tensor:
         """Calls an operator, whose weights get their gradients in `pay_debts` if the pass is split."""
@@ -55,6 +99,15 @@ class Pass:
         while self._debts:
             graph, gradients, weights = self._debts.popleft()
             graph.backward_to_weights(gradients, weights)
+
+    @contextmanager
+    def _saving(self, hooks: saved_tensors_hooks) -> Iterator[None]:
+        self._hooks.append(hooks)
+        try:
+            with hooks:
+                yield
+        finally:
+            self._hooks.pop()
 
 
 class _Checkpoint(torch.autograd.Function):

@@ -48,6 +48,38 @@ class State:
     trained: bool = False
     persistent: bool = True
     written: bool = False
+    # What a rank holds of it, in this order.
+    split_dim: int | None = None  # Among tensor ranks, which each take their piece of each of `parts`.
+    parts: tuple[int, ...] = ()
+    by_expert: bool = False
+    share: tuple[int, ...] | None = None  # The shape that those leave.
+    flat: bool = False  # That is flattened, and divided among replicas.
+    # For one that the model lacks: what it is computed or joined from.
+    sources: tuple[str, ...] = ()
+    recipe: Callable[..., list[torch.Tensor]] | None = None
+    join_dim: int | None = None
+
+    @property
+    def used_shape(self) -> tuple[int, ...]:
+        return self.shape if self.share is None else self.share
+
+    @property
+    def is_derived(self) -> bool:
+        return self.recipe is not None or self.join_dim is not None
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """Ranks count tensor ranks fastest, then replicas, then places in the pipeline."""
+
+    tensor: int
+    data: int
+    expert: int
+    zero: int
+
+    @property
+    def width(self) -> int:
+        return self.tensor * self.data
 
 
 @dataclass(frozen=True)
@@ -65,7 +97,7 @@ class Crossing:
 @dataclass(frozen=True)
 class StagePlan:
     forward: Callable[..., list[torch.Tensor]]
-    rank: int
+    rank: int  # Within its pipeline.
     feeds: tuple[str, ...]
     receives: tuple[Crossing, ...]
     state: tuple[str, ...]
@@ -81,7 +113,8 @@ class Plan:
         self.folder = folder
         settings: dict[str, Any] = source["SETTINGS"]
         self.devices: list[str] = settings["devices"]
-        self.microbatches: int = settings["microbatches"]
+        self.sharding = Sharding(**settings["sharding"])
+        self.microbatches: int = settings["microbatches"] * self.sharding.data  # Of all replicas.
         self.precision: str = settings["precision"]
         self.trains: bool = settings["trains"]
         self.loss: str = settings["loss"]
@@ -101,6 +134,7 @@ class Plan:
         # For `seamline.apply`: each region as (its name, its modules, whether one module is all of it).
         self.checkpoints: list[tuple[str, list[str], bool]] = source["CHECKPOINTS"]
         self.offloads: list[tuple[str, list[str], bool]] = source["OFFLOADS"]
+        self.has_rewrites: bool = source["REWRITES"]
         self.operators: list[tuple[str, tuple[int, ...], tuple[float, ...], int]] = source["OPERATORS"]
 
     @property
@@ -108,7 +142,7 @@ class Plan:
         return {name: size.planned for name, size in self.sizes.items()}
 
     def holders(self) -> dict[str, list[int]]:
-        """The ranks that have a copy of each tensor of the state, ascending."""
+        """The places of the pipeline that have a copy of each tensor of the state, ascending."""
         ranks: dict[str, set[int]] = {name: set() for name in self.state}
         for stage in self.stages:
             for name in stage.state:

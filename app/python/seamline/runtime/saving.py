@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .files import replacing
 from .links import Links
+from .mesh import Mesh
 from .plan import Plan, PlanError
 from .schedule import Schedule
 from .updater import Updater
@@ -20,6 +21,24 @@ def from_all_ranks(value: Any) -> list[Any]:
     values = [None] * dist.get_world_size()
     dist.all_gather_object(values, value)
     return values
+
+
+def as_the_models(plan: Plan, mesh: Mesh, parts: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Undoes what the plan has divided and joined. The stage's first rank gets them, on the host."""
+    tensors = {}
+    for name, part in parts.items():
+        wanted = plan.state[name]
+        whole = mesh.whole_of(wanted, part.detach())
+        if not mesh.is_first_at_its_place:
+            continue
+        if wanted.join_dim is None:
+            tensors[name] = whole.cpu()
+            continue
+        pieces = whole.cpu().split(
+            [plan.state[s].shape[wanted.join_dim] for s in wanted.sources], wanted.join_dim
+        )
+        tensors |= {source: piece.clone() for source, piece in zip(wanted.sources, pieces, strict=True)}
+    return tensors
 
 
 def save_whole(plan: Plan, tensors: Mapping[str, Tensor], path: Path) -> None:
@@ -48,7 +67,7 @@ class Snapshots:
         self._folder = folder
         self._schedule = schedule
         self._updater = updater
-        self._name = f"rank-{schedule.links.rank}.pt"
+        self._name = f"rank-{schedule.mesh.rank}.pt"
 
     def latest(self) -> int:
         """The steps done at the last one that every rank has, or 0."""
@@ -79,7 +98,8 @@ class Snapshots:
         ]
         if shapes[0] != shapes[1] or saved["settings"] != self._settings():
             raise PlanError(
-                f"{path} was saved with another model, other cuts, or another precision or optimizer. "
+                f"{path} was saved with another model, other cuts, or another sharding, precision "
+                "or optimizer. "
                 "To change plans, pass the old one's --save-weights to --weights."
             )
         for name, tensor in self._schedule.state.items():
@@ -87,7 +107,8 @@ class Snapshots:
         self._updater.load_state_dict(saved["updater"])
 
     def _settings(self) -> list[str]:
-        return [self._schedule.plan.precision, self._schedule.plan.optimizer]
+        plan = self._schedule.plan
+        return [plan.precision, plan.optimizer, str(plan.sharding)]
 
     def _path(self, steps: int) -> Path:
         return self._folder / f"step-{steps}" / self._name

@@ -1,6 +1,7 @@
 """One step of the plan on this rank."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 from weakref import ReferenceType, ref
@@ -10,8 +11,11 @@ from torch import Tensor, nn
 from torch.distributed.pipelining.schedules import _PipelineScheduleRuntime
 
 from .batches import loss_weight, microbatches_of
-from .links import Links
+from .collectives import Collectives
+from .mesh import Mesh
+from .passes import Pass
 from .plan import Plan, PlanError
+from .replicas import Replicas
 from .stage import Stage, Step, module_of
 
 
@@ -26,18 +30,22 @@ def require_ranks(plan: Plan, ranks: int) -> None:
 class Schedule(_PipelineScheduleRuntime):
     """The passes of `schedule.csv`. All ranks call its methods together."""
 
-    def __init__(self, plan: Plan, state: Mapping[str, Tensor], links: Links) -> None:
-        require_ranks(plan, links.ranks)
+    def __init__(self, plan: Plan, state: Mapping[str, Tensor], mesh: Mesh) -> None:
         self.plan = plan
-        self.links = links
+        self.mesh = mesh
+        self.links = links = mesh.links
+        self._collectives = Collectives(mesh)
+        self._replicas = Replicas(plan, state, mesh)
         self.state = state
         self.module = module_of(plan, state)
         self.loss_scale = 1.0  # What the backward pass multiplies the loss by.
         self.holders = plan.holders()
         self.stages = [
-            Stage(plan, i, state, links) for i, own in enumerate(plan.stages) if own.rank == links.rank
+            Stage(plan, i, state, links, partial(Pass, self._collectives, self._replicas))
+            for i, own in enumerate(plan.stages)
+            if own.rank == links.rank
         ]
-        super().__init__(self.stages, plan.microbatches, scale_grads=False)
+        super().__init__(self.stages, plan.microbatches // plan.sharding.data, scale_grads=False)
         self._load_csv(str(plan.folder / "schedule.csv"))
 
         passes = [str(action) for action in self.pipeline_order[links.rank]]
@@ -59,7 +67,7 @@ class Schedule(_PipelineScheduleRuntime):
 
         Every rank gives the whole batch: the model's inputs by position or name and `target`, or one dict of
         them, or a list with a dict for each micro-batch. Inference returns the outputs on the rank of the last
-        stage, as a list for each micro-batch.
+        stage, as a list for each micro-batch of its replica.
         """
         if len(args) == 1 and not kwargs and not isinstance(args[0], Tensor):
             batch = args[0]
@@ -70,29 +78,40 @@ class Schedule(_PipelineScheduleRuntime):
         microbatches = microbatches_of(self.plan, batch)
         weight = loss_weight(self.plan, microbatches)
 
-        step = Step(microbatches, weight * self.loss_scale)
-        earlier = self._take_tied_gradients()
+        each = len(microbatches) // self.mesh.data.size
+        step = Step(microbatches[self.mesh.data.rank * each :][:each], weight * self.loss_scale)
+        earlier = self._take_shared_gradients()
         for stage in self.stages:
             stage.step = step
-        self._step_microbatches()
+        with self._collectives.alike_in_randomness() if self.mesh.tensor.size > 1 else nullcontext():
+            self._step_microbatches()
         for stage in self.stages:
             stage.finish_step()
             stage.step = Step()
         if not self.plan.trains:
             return [results for _, results in sorted(step.results.items())] or None
-        (loss,) = self.links.sum_everywhere([sum(loss.double() for (loss,) in step.results.values())])
-        self._sum_tied_gradients(earlier)
-        return loss * weight
+        loss = self.mesh.sum_everywhere(sum(loss.double() for (loss,) in step.results.values()))
+        self._replicas.end_step()
+        self._sum_tied_gradients()
+        for name, before in earlier.items():
+            gradient = self.state[name].grad
+            self.state[name].grad = before if gradient is None else before.add_(gradient)
+        return loss * weight / self.mesh.tensor.size
 
     def gradient_norm(self) -> float:
-        """Over all stages. A tied weight counts once."""
-        gradients = [t.grad for name, t in self.state.items() if self.holders[name][0] == self.links.rank]
+        """Over all ranks. What several hold counts once."""
+        gradients = [
+            t.grad
+            for name, t in self.state.items()
+            if self.holders[name][0] == self.links.rank
+            and self.mesh.is_first_to_update(self.plan.state[name])
+        ]
         norms = [
             torch.linalg.vector_norm(g, dtype=torch.promote_types(g.dtype, torch.float32)).double()
             for g in gradients
             if g is not None
         ]
-        (squares,) = self.links.sum_everywhere([torch.stack(norms).square().sum() if norms else 0])
+        squares = self.mesh.sum_everywhere(torch.stack(norms).square().sum() if norms else 0)
         return float(squares**0.5)
 
     def clip_grad_norm_(self, most: float) -> float:
@@ -111,30 +130,26 @@ class Schedule(_PipelineScheduleRuntime):
             name for name, ranks in self.holders.items() if len(ranks) > 1 and self.plan.state[name].trained
         ]
 
-    def _take_tied_gradients(self) -> dict[str, Tensor | None]:
+    def _take_shared_gradients(self) -> dict[str, Tensor]:
         """What earlier steps have accumulated is summed already."""
-        earlier = {name: self.state[name].grad for name in self._tied() if name in self.state}
+        names = self.state.keys() if self.mesh.data.size > 1 else self.state.keys() & self._tied()
+        earlier = {name: gradient for name in names if (gradient := self.state[name].grad) is not None}
         for name in earlier:
             self.state[name].grad = None
         return earlier
 
-    def _sum_tied_gradients(self, earlier: Mapping[str, Tensor | None]) -> None:
+    def _sum_tied_gradients(self) -> None:
         tied = self._tied()
         if not tied:
             return
         reached = self.links.sum_everywhere(
-            [name in earlier and self.state[name].grad is not None for name in tied]
+            [name in self.state and self.state[name].grad is not None for name in tied]
         )
         for name, is_reached in zip(tied, reached, strict=True):
-            if name not in earlier:
-                continue
-            parameter, before = self.state[name], earlier[name]
-            if is_reached:
-                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                self.links.sum_among(gradient, self.holders[name])
-                parameter.grad = gradient if before is None else before.add_(gradient)
-            else:
-                parameter.grad = before
+            if is_reached and name in self.state:
+                parameter = self.state[name]
+                parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                self.links.sum_among(parameter.grad, self.holders[name])
 
 
 def clip_factor(norm: float, most: float) -> float:

@@ -1,6 +1,6 @@
 """A stage of the plan, as the schedules of torch.distributed.pipelining drive it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,7 +30,9 @@ def module_of(plan: Plan, state: Mapping[str, Tensor]) -> nn.Module:
     root = nn.Module()
     for first_name, tensor in state.items():
         wanted = plan.state[first_name]
-        for name in (first_name, *wanted.aliases) if wanted.kind != "constant" else ():
+        for name in (
+            (first_name, *wanted.aliases) if wanted.kind != "constant" and wanted.recipe is None else ()
+        ):
             *path, leaf = name.split(".")
             module = root
             for child in path:
@@ -49,7 +51,14 @@ class Stage(PipelineStage):
     works each shape out from the batch, and holds a buffer only while its message is under way.
     """
 
-    def __init__(self, plan: Plan, index: int, state: Mapping[str, Tensor], links: Links) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        index: int,
+        state: Mapping[str, Tensor],
+        links: Links,
+        make_pass: Callable[..., Pass],
+    ) -> None:
         self._own = plan.stages[index]
         self._state = {name: state[name] for name in self._own.state}
         super().__init__(
@@ -59,6 +68,7 @@ class Stage(PipelineStage):
         self.split_microbatches: set[int] = set()
         self._plan = plan
         self._links = links
+        self._make_pass = make_pass
         self._sent = () if self.is_last else plan.stages[index + 1].receives
         self._passes: dict[int, tuple[Pass, Graph]] = {}
         self._inputs: dict[int, Transfer] = {}
@@ -70,7 +80,7 @@ class Stage(PipelineStage):
     def forward_one_chunk(self, microbatch: int, *_args: Any, **_kwargs: Any) -> Any:
         batch = self.step.microbatches[microbatch]
         run, graph = (
-            Pass(self._state, batch.sizes, self.device, microbatch in self.split_microbatches),
+            self._make_pass(self._state, batch.sizes, self.device, microbatch in self.split_microbatches),
             Graph(),
         )
         with torch.set_grad_enabled(self._plan.trains):

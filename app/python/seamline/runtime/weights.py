@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from zlib import crc32
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from .files import open_tensors
 from .layout import empty_in_order
+from .mesh import Mesh
 from .plan import Plan, PlanError, State
 
 # Mixtral's files name an expert's matrices so.
@@ -82,7 +84,8 @@ class Weights:
         own = Shards(plan.folder / "weights.safetensors")
         users = Shards(given) if given else None
         missing = []
-        for name, wanted in plan.state.items():
+        model_state = {name: wanted for name, wanted in plan.state.items() if not wanted.is_derived}
+        for name, wanted in model_state.items():
             is_users = wanted.persistent and wanted.kind != "constant"
             if users and is_users and (sources := users.sources_of(name, wanted)):
                 self._sources[name] = users, sources
@@ -100,11 +103,13 @@ class Weights:
                 f"{given} lacks {len(missing)} of the model's parameters, such as '{missing[0]}'. "
                 "If those are meant to start untrained, add --allow-missing."
             )
-        self.random = [n for n, s in plan.state.items() if s.kind == "parameter" and n not in self._sources]
+        self.random = [n for n, s in model_state.items() if s.kind == "parameter" and n not in self._sources]
 
     def read(self, name: str) -> Tensor:
         """In host memory, and in the type of its file."""
         wanted = self._plan.state[name]
+        if wanted.is_derived:
+            return derived(self._plan, name, self.read)
         if name in self._sources:
             shards, sources = self._sources[name]
             return shards.read(sources, wanted)
@@ -116,13 +121,28 @@ class Weights:
         is_scale = leaf == "running_var" or (is_parameter and "bias" not in leaf)
         return torch.full(wanted.shape, is_scale, dtype=wanted.dtype)
 
-    def load(self, rank: int, device: torch.device) -> dict[str, Tensor]:
+    def read_part(self, name: str, mesh: Mesh) -> Tensor:
+        return mesh.part_of(self._plan.state[name], self.read(name))
+
+    def load(self, mesh: Mesh) -> dict[str, Tensor]:
         state: dict[str, Tensor] = {}
-        for name in self._plan.state_of(rank):
+        for name in self._plan.state_of(mesh.links.rank):
             wanted = self._plan.state[name]
-            tensor = empty_in_order(wanted.shape, wanted.order, wanted.dtype, device).copy_(self.read(name))
+            tensor = placed(wanted, self.read_part(name, mesh), mesh.device)
             state[name] = nn.Parameter(tensor, wanted.trained) if wanted.kind == "parameter" else tensor
         return state
+
+
+def placed(wanted: State, part: Tensor, device: torch.device) -> Tensor:
+    return empty_in_order(part.shape, () if wanted.flat else wanted.order, wanted.dtype, device).copy_(part)
+
+
+def derived(plan: Plan, name: str, read: Callable[[str], Tensor]) -> Tensor:
+    wanted = plan.state[name]
+    if wanted.recipe is None:
+        return torch.cat([read(source) for source in wanted.sources], wanted.join_dim or 0)
+    sources = [read(source).detach().to("cpu", plan.state[source].dtype) for source in wanted.sources]
+    return wanted.recipe(SimpleNamespace(device=torch.device("cpu")), {}, {}, *sources)[0]
 
 
 def _files_in(path: Path) -> list[Path]:

@@ -1,0 +1,139 @@
+"""The ranks that run one stage together, and what each holds of a tensor."""
+
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+from .links import Links
+from .plan import Plan, State
+
+
+class Group:
+    """This rank's end of a group. Autograd sees none of its methods."""
+
+    def __init__(self, members: Tensor, device: torch.device, backend: str | None) -> None:
+        """`members` has a row of ranks for each group of this kind."""
+        self.size, self.rank = members.size(1), 0
+        if self.size > 1:
+            self.group, _ = dist.new_subgroups_by_enumeration(members.tolist(), backend=backend)
+            self.mesh = DeviceMesh.from_group(self.group, device.type)
+            self.rank = dist.get_rank(self.group)
+
+    def summed(self, tensor: Tensor) -> Tensor:
+        return self._moved(tensor, Partial(), Replicate())
+
+    def summed_share(self, tensor: Tensor, dim: int) -> Tensor:
+        return self._moved(padded(tensor, dim, self.size), Partial(), Shard(dim))
+
+    def gathered(self, share: Tensor, dim: int, size: int) -> Tensor:
+        return self._moved(share, Shard(dim), Replicate()).narrow(dim, 0, size).contiguous()
+
+    def share(self, whole: Tensor, dim: int, parts: Sequence[int] = ()) -> Tensor:
+        """A copy of this rank's piece of each part. Unlike the others, it can be differentiated."""
+        pieces = whole.split(list(_parts_in(whole.size(dim), parts)), dim)
+        return torch.cat(
+            [padded(piece, dim, self.size).chunk(self.size, dim)[self.rank] for piece in pieces], dim
+        )
+
+    def whole(self, share: Tensor, dim: int, size: int, parts: Sequence[int] = ()) -> Tensor:
+        lengths = list(_parts_in(size, parts))
+        pieces = share.split([-(-length // self.size) for length in lengths], dim)
+        return torch.cat(
+            [self.gathered(p, dim, length) for p, length in zip(pieces, lengths, strict=True)], dim
+        )
+
+    def from_first(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            tensor = tensor.clone(memory_format=torch.contiguous_format)
+            dist.broadcast(tensor, dist.get_global_rank(self.group, 0), self.group)
+        return tensor
+
+    def _moved(self, tensor: Tensor, source: Placement, target: Placement) -> Tensor:
+        if self.size == 1:
+            return tensor
+        spread = DTensor.from_local(tensor.detach().contiguous(), self.mesh, [source], run_check=False)
+        return spread.redistribute(placements=[target]).to_local()
+
+
+class Mesh:
+    """All ranks make one together. `links` joins those of this rank's pipeline."""
+
+    def __init__(
+        self, plan: Plan, device: torch.device, group: dist.ProcessGroup | None, backend: str | None = None
+    ) -> None:
+        sharding = plan.sharding
+        self.device = device
+        self.rank = dist.get_rank(group)
+        self.is_first_at_its_place = self.rank % sharding.width == 0
+        ranks = torch.arange(len(plan.devices)).view(
+            -1, sharding.data // sharding.expert, sharding.expert, sharding.tensor
+        )
+
+        def along(*dims: int) -> Tensor:
+            return ranks.movedim(dims, tuple(range(-len(dims), 0))).flatten(-len(dims)).flatten(0, -2)
+
+        self.groups = {
+            name: Group(along(*dims), device, backend)
+            for name, dims in {"tensor": [3], "data": [1, 2], "expert": [2], "expert_data": [1]}.items()
+        }
+        self.tensor, self.data = self.groups["tensor"], self.groups["data"]
+        if sharding.width > 1 or backend:
+            group, _ = dist.new_subgroups_by_enumeration(along(0).tolist(), backend=backend)
+        self.links = Links(group, device)
+
+    def replicas_of(self, wanted: State) -> Group:
+        return self.groups["expert_data" if wanted.by_expert else "data"]
+
+    def is_first_to_update(self, wanted: State) -> bool:
+        return (wanted.split_dim is not None or self.tensor.rank == 0) and (
+            wanted.flat or self.replicas_of(wanted).rank == 0
+        )
+
+    def part_of(self, wanted: State, whole: Tensor) -> Tensor:
+        """What this rank holds."""
+        if wanted.split_dim is not None:
+            whole = self.tensor.share(whole, wanted.split_dim, wanted.parts)
+        if wanted.by_expert:
+            whole = self.groups["expert"].share(whole, 0)
+        return self.replicas_of(wanted).share(whole.flatten(), 0) if wanted.flat else whole
+
+    def whole_of(self, wanted: State, part: Tensor) -> Tensor:
+        """The inverse, which all ranks of the stage call together."""
+        if wanted.flat:
+            shape = torch.Size(wanted.used_shape)
+            part = self.replicas_of(wanted).whole(part, 0, shape.numel()).view(shape)
+        if wanted.by_expert:
+            part = self.groups["expert"].whole(part, 0, wanted.shape[0])
+        if wanted.split_dim is not None:
+            part = self.tensor.whole(part, wanted.split_dim, wanted.shape[wanted.split_dim], wanted.parts)
+        return part
+
+    def sum_everywhere(self, number: float | Tensor) -> float:
+        total = torch.tensor(self.links.sum_everywhere([number]), dtype=torch.float64, device=self.links.wire)
+        return float(self.data.summed(self.tensor.summed(total)))
+
+    def from_replicas(self, value: Any) -> list[Any]:
+        values = [value] * self.data.size
+        if self.data.size > 1:
+            dist.all_gather_object(values, value, self.data.group)
+        return values
+
+
+def padded(tensor: Tensor, dim: int, multiple: int) -> Tensor:
+    shape = list(tensor.shape)
+    shape[dim] = -shape[dim] % multiple
+    return torch.cat([tensor, tensor.new_zeros(shape)], dim) if shape[dim] else tensor
+
+
+def _parts_in(size: int, parts: Sequence[int]) -> Iterator[int]:
+    for part in cycle(parts or [size]):
+        if size <= 0:
+            return
+        yield part
+        size -= part

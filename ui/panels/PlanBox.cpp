@@ -1,0 +1,50 @@
+#include "ui/panels/PlanBox.h"
+
+#include "core/base/Text.h"
+#include "ui/support/Theme.h"
+
+#include <QComboBox>
+#include <QLineEdit>
+
+namespace seamline {
+
+QComboBox* makePlanBox(Document& document, const QString& name, const std::vector<std::string>& choices,
+                       int width, const ReadSetting& read, const WriteSetting& write) {
+    auto* box = new QComboBox;
+    box->setAccessibleName(name);
+    box->setMinimumHeight(28);
+    for (const std::string& choice : choices)
+        box->addItem(qt(choice));
+    const auto show = [&document, box, read] { box->setCurrentText(qt(read(document.evaluation()))); };
+    const auto commit = [&document, box, name, read, write, show] {
+        if (const std::string text = box->currentText().toStdString();
+            text != read(document.evaluation()) && !(document.isBusy() && box->property("sent") == qt(text)))
+            document.change(
+                name, [write, text](Study& study, Plan plan) { return write(study, std::move(plan), text); });
+        // Enter finishes the editing, and so does the loss of focus that follows.
+        box->setProperty("sent", box->currentText());
+        if (!document.isBusy())
+            show();
+    };
+    if (width > 0) {
+        box->setEditable(true);
+        box->setInsertPolicy(QComboBox::NoInsert);
+        box->setCompleter(nullptr);
+        box->setFixedWidth(width);
+        box->lineEdit()->setAccessibleName(name);
+        QObject::connect(box->lineEdit(), &QLineEdit::editingFinished, box, commit);
+    }
+    QObject::connect(box, &QComboBox::activated, box, commit);
+    QObject::connect(&document, &Document::planSettled, box, show);
+    show();
+    return box;
+}
+
+int wholeNumber(const std::string& text) {
+    const int64_t number = parseInteger(trimmed(text)).value_or(0);
+    if (number < 1 || number > std::numeric_limits<int>::max())
+        throw badInput("'{}' is not a whole number from 1 to {}.", text, std::numeric_limits<int>::max());
+    return static_cast<int>(number);
+}
+
+} // namespace seamline

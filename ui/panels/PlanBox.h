@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ui/document/Document.h"
+
+class QComboBox;
+
+namespace seamline {
+
+using ReadSetting = std::function<std::string(const Evaluation&)>;
+using WriteSetting = std::function<Plan(Study&, Plan, const std::string&)>; ///< As a Document::Edit.
+
+/// A drop-down of `choices` for one setting of the plan, which also takes typed text if `width` is given.
+/// Each change is one undo step.
+QComboBox* makePlanBox(Document& document, const QString& name, const std::vector<std::string>& choices,
+                       int width, const ReadSetting& read, const WriteSetting& write);
+
+/// From 1 up. Throws for other text.
+int wholeNumber(const std::string& text);
+
+} // namespace seamline
