@@ -77,6 +77,8 @@ public:
     }
 
     void makeFolder(const Path& folder) {
+        if (!isTaken(folder.parent_path()))
+            makeFolder(folder.parent_path());
         if (fs::create_directory(folder))
             m_folders.push_back(folder);
     }
@@ -108,8 +110,11 @@ FolderReview reviewFolder(const std::vector<ExportFile>& files, const Path& fold
     if (folder.empty())
         throw badInput("name a folder to export to.");
     const Path place = withoutTrailingSlash(folder);
+    Path firstNew = place;
+    while (!isTaken(firstNew.parent_path()))
+        firstNew = firstNew.parent_path();
     if (!isTaken(place))
-        requireWritablePath(place);
+        requireWritablePath(firstNew);
     else if (!fs::is_directory(place, ignored))
         throw badInput("{}: is a file, and an export needs a folder.", folder.string());
     else if (::access(place.c_str(), W_OK | X_OK) != 0)

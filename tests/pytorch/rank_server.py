@@ -3,6 +3,7 @@
 `launching.Ranks` gives it its orders. Importing PyTorch takes far longer than a test's few steps.
 """
 
+import gc
 import itertools
 import json
 import os
@@ -12,9 +13,12 @@ import time
 from pathlib import Path
 
 import torch._dynamo
+import torch.distributed.fsdp
 import torch.distributed.pipelining  # noqa: F401
 
 folder, rank = Path(sys.argv[1]), os.environ["RANK"]
+# A collection in a fork, or its shutdown, would touch and so copy all that PyTorch has loaded.
+gc.freeze()
 for number in itertools.count():
     order = folder / f"{number}.json"
     while not order.exists():
@@ -32,3 +36,5 @@ port, *sys.argv = json.loads(order.read_text())
 os.environ |= {"MASTER_PORT": port, "TORCHELASTIC_USE_AGENT_STORE": "False"}
 sys.path[0] = str(Path(sys.argv[0]).parent)
 runpy.run_path(sys.argv[0], run_name="__main__")
+sys.stdout.flush()
+os._exit(0)

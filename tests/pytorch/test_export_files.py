@@ -18,7 +18,8 @@ from harness import refusal, report, rewrite_entry, seamline
 from launching import assert_script_trains_like_eager
 from plain_models import language_case
 
-NAME = '=x<script>alert(1)</script>&\'\\"""$(touch made)`touch made`{0}%1,|;é'
+# An export's own list of modules has commas and semicolons between its fields.
+NAME = '=x<script>alert(1)</script>&\'\\"""$(touch made)`touch made`{0}%1|é'
 
 
 def contents(folder):

@@ -9,7 +9,7 @@ from torch import Tensor
 def empty_in_order(
     shape: Sequence[int], order: Sequence[int], dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    return torch.empty_permuted(shape, order or range(len(shape)), dtype=dtype, device=device)
+    return torch.empty_permuted(shape, tuple(order or range(len(shape))), dtype=dtype, device=device)
 
 
 def without_repeats(tensor: Tensor, dims: Sequence[int]) -> Tensor:
