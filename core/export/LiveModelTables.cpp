@@ -61,7 +61,7 @@ std::string operatorTable(const Graph& graph) {
             else if (const auto* several = std::get_if<Argument::Tensors>(&argument.value))
                 isReached = isReached || std::ranges::any_of(several->values, follows);
             else if (const auto* number = std::get_if<double>(&argument.value);
-                     number && argument.formulas.empty() && std::abs(*number) < largestNumber)
+                     number && argument.formulas.empty() && *number != 0 && std::abs(*number) < largestNumber)
                 numbers.push_back(*number);
         }
         for (const ValueId output : node.outputs)

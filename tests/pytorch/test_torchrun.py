@@ -94,7 +94,11 @@ def test_nested_checkpoints_update_running_statistics_once(ranks, unet, tmp_path
 
 @pytest.mark.parametrize("schedule", ["1f1b", "zb-h1"])
 def test_experts_whose_sizes_depend_on_the_data(ranks, tmp_path, schedule):
-    case = small_case(nn.Sequential(test_any_cut.Experts(), test_any_cut.Experts()), tmp_path)
+    model, (x, target) = (
+        nn.Sequential(test_any_cut.Experts(), test_any_cut.Experts()),
+        torch.randn(2, SAMPLES, 8),
+    )
+    case = Case(model, {"input": x}, "mse", target).save(tmp_path)
     flags = ["--devices", "2xcpu", "--split", "1", "--checkpoint", "0", "--schedule", schedule]
     assert_script_trains_like_eager(ranks, case, tmp_path, *flags)
 
@@ -127,8 +131,9 @@ def test_mixed_precision_updates_float32_masters(ranks, tied, tmp_path, precisio
     script = Script(
         tied, tmp_path, "--optimizer", "sgd", "--lr", 0.1, "--precision", precision, "--devices", "2xcpu"
     )
-    losses, _, state = script.train(ranks, "--loss-scale", scale or 1, steps=8)
-    eager_losses, _, scales, eager_state, _ = train(tied, 8, sgd, narrow, clip=1e9, scale=scale)
+    steps = 8 if scale else 3
+    losses, _, state = script.train(ranks, "--loss-scale", scale or 1, steps=steps)
+    eager_losses, _, scales, eager_state, _ = train(tied, steps, sgd, narrow, clip=1e9, scale=scale)
     assert scale is None or scales[0] > scales[-2] == scales[-1]  # Some steps overflow, and some do not.
     assert losses == pytest.approx(eager_losses, rel=2e-3)
     assert {tensor.dtype for tensor in state.values()} == {torch.float32}

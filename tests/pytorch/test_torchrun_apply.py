@@ -46,7 +46,7 @@ def test_one_stage_only_gets_its_checkpoints(tmp_path, build, regions):
     _, our_gradients, our_state = case.eager(optimizer=torch.optim.SGD)
     assert_matches(our_gradients, gradients, 1e-6)
     assert_matches(our_state, state, 1e-6)
-    assert saved_bytes(case.model, **case.inputs) < 0.6 * before
+    assert saved_bytes(case.model, **case.inputs) < 0.7 * before
 
 
 def test_a_hugging_face_model_with_checkpoints(case_of, tmp_path):

@@ -86,10 +86,14 @@ private slots:
     void editsKeepToTheTarget() {
         WindowDriver user;
         QVERIFY(user.openSample("gpt-small"));
+        for (const char* block : {"h.0", "h.1"}) {
+            user.click(user.card(block));
+            user.key(Qt::Key_C);
+        }
         planFor(user, Target::Megatron);
         const auto plan = [&] { return user.document().plan(); };
         const auto checkpointed = [&] { return user.document().evaluation().markers.regions; };
-        // One layer of each stage, since both stages have the same number.
+        // Both stages must have the same number.
         QCOMPARE(checkpointed(),
                  (std::vector{user.nodes("h.0"), user.nodes("h.1"), user.nodes("h.4"), user.nodes("h.5")}));
 

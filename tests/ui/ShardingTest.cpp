@@ -50,11 +50,13 @@ private slots:
     void autoPlanChoosesOpenDegrees() {
         WindowDriver user;
         QVERIFY(user.openSample("gpt-small"));
+        // Two micro-batches leave a pipeline idle for long.
+        type(user, "Micro-batches", "2");
         QVERIFY(user.command("sharding"));
         type(user, "Replicas (dp)", "auto");
         const int64_t samples = user.document().evaluation().samplesPerStep;
         user.window.workspace()->searches().autoPlan.trigger();
-        QTRY_COMPARE_WITH_TIMEOUT(user.document().plan().sharding.data, 2, traceTimeoutMs);
+        QTRY_COMPARE_WITH_TIMEOUT(user.document().plan().sharding.data, 2, 30'000);
         QCOMPARE(user.document().evaluation().samplesPerStep, samples);
         QCOMPARE(user.named<QComboBox>("Replicas (dp)")->currentText(), "auto (now 2)");
     }

@@ -92,7 +92,7 @@ private slots:
         QVERIFY(later.window.windowTitle().startsWith("my plan.json"));
 
         RunController& runs = later.window.workspace()->runs();
-        later.window.findChild<QCheckBox*>()->click();
+        later.named<QCheckBox>("Verify")->click();
         later.named<QSpinBox>("Steps")->setValue(2);
         QSignalSpy ended(&runs, &RunController::ended);
         later.click(later.window.findChild<QPushButton*>("run"));

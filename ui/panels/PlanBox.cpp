@@ -4,7 +4,10 @@
 #include "ui/support/Theme.h"
 
 #include <QComboBox>
+#include <QDialog>
+#include <QHBoxLayout>
 #include <QLineEdit>
+#include <QPushButton>
 
 namespace seamline {
 
@@ -38,6 +41,18 @@ QComboBox* makePlanBox(Document& document, const QString& name, const std::vecto
     QObject::connect(&document, &Document::planSettled, box, show);
     show();
     return box;
+}
+
+QWidget* makeCloseButton(QDialog* dialog) {
+    // A QDialogButtonBox would make it the default button.
+    auto* row = new QWidget;
+    auto* close = new QPushButton(QDialog::tr("Close"));
+    close->setAutoDefault(false);
+    QObject::connect(close, &QPushButton::clicked, dialog, &QDialog::reject);
+    auto* layout = new QHBoxLayout(row);
+    layout->setContentsMargins(0, 0, 0, 0);
+    layout->addWidget(close, 0, Qt::AlignRight);
+    return row;
 }
 
 int wholeNumber(const std::string& text) {

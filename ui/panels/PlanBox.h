@@ -3,6 +3,7 @@
 #include "ui/document/Document.h"
 
 class QComboBox;
+class QDialog;
 
 namespace seamline {
 
@@ -13,6 +14,9 @@ using WriteSetting = std::function<Plan(Study&, Plan, const std::string&)>; ///<
 /// Each change is one undo step.
 QComboBox* makePlanBox(Document& document, const QString& name, const std::vector<std::string>& choices,
                        int width, const ReadSetting& read, const WriteSetting& write);
+
+/// For a dialog of such boxes, in which Enter only commits what was typed.
+QWidget* makeCloseButton(QDialog* dialog);
 
 /// From 1 up. Throws for other text.
 int wholeNumber(const std::string& text);

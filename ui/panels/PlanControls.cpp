@@ -13,7 +13,6 @@
 
 #include <QComboBox>
 #include <QDialog>
-#include <QDialogButtonBox>
 #include <QFormLayout>
 #include <QLabel>
 #include <QPushButton>
@@ -307,9 +306,7 @@ void PlanControls::addMoreSettings() {
                globalBatch, stages} +
              makeHardwareBoxes())
         form->addRow(box->accessibleName(), box);
-    auto* close = new QDialogButtonBox(QDialogButtonBox::Close);
-    connect(close, &QDialogButtonBox::rejected, dialog, &QDialog::reject);
-    form->addRow(close);
+    form->addRow(makeCloseButton(dialog));
 
     auto* button = new QPushButton;
     button->setToolTip(

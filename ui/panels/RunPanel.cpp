@@ -110,6 +110,7 @@ QLayout* RunPanel::buildOptions() {
     addNumber(tr("Seed"), 0, 0, [this](int seed) { m_runs.options.seed = seed; });
 
     auto* verify = new QCheckBox(tr("Verify"));
+    verify->setAccessibleName(verify->text());
     verify->setToolTip(tr("Compare the loss, every gradient and every buffer with the uncut model"));
     connect(verify, &QCheckBox::toggled, this, [this](bool on) { m_runs.options.verify = on; });
     row->addWidget(verify);

@@ -7,7 +7,6 @@
 
 #include <QCheckBox>
 #include <QComboBox>
-#include <QDialogButtonBox>
 #include <QFormLayout>
 #include <QPlainTextEdit>
 #include <fmt/ranges.h>
@@ -56,9 +55,7 @@ ShardingDialog::ShardingDialog(Document& document, QWidget* parent) : QDialog(pa
         form->addRow(box->accessibleName(), box);
     form->addRow(tr("Clean up"), makeCleanups());
     form->addRow(makeReport());
-    auto* close = new QDialogButtonBox(QDialogButtonBox::Close);
-    connect(close, &QDialogButtonBox::rejected, this, &QDialog::reject);
-    form->addRow(close);
+    form->addRow(makeCloseButton(this));
 }
 
 QComboBox* ShardingDialog::makeDegree(const QString& name, const QString& help, int Sharding::* degree,

@@ -18,8 +18,8 @@ from seamline._failures import TraceError, explained
 from seamline.runtime import Plan, PlanError
 from seamline.runtime.batches import random_inputs
 
-# Whether a trace has these depends on its sizes, device and precision.
-_INCIDENTAL = {"clone", "_to_copy", "type_as", "_unsafe_view", "_assert_tensor_metadata"}
+# Whether a trace has these depends on its sizes, device and precision, and on how it builds its masks.
+_INCIDENTAL = {"clone", "_to_copy", "type_as", "_unsafe_view", "_assert_tensor_metadata", "where"}
 
 Operator = tuple[str, tuple[int, ...], tuple[float, ...]]
 
@@ -135,7 +135,7 @@ def _operators_in(module: fx.GraphModule, inputs_follow: list[bool]) -> Iterator
         if str(node.target).startswith("aten."):
             arguments = (*node.args, *node.kwargs.values())
             numbers = tuple(
-                sorted(number for number in arguments if isinstance(number, float) and abs(number) < 1e30)
+                sorted(number for number in arguments if isinstance(number, float) and 0 < abs(number) < 1e30)
             )
             yield str(node.target), tuple(map(_example_size, results[0].shape)), numbers
         elif str(node.target).startswith("wrap_with_"):
