@@ -1,6 +1,7 @@
 #include "core/export/LiveModelTables.h"
 
 #include "core/export/Quoting.h"
+#include "core/graph/Outline.h"
 #include "core/rewrite/BindSizes.h"
 
 #include <fmt/ranges.h>
@@ -13,8 +14,7 @@ namespace {
 /// The largest calls of the model's own modules that lie within the range.
 void collectCalls(const Graph& graph, CallId id, NodeRange range, std::vector<CallId>& calls) {
     const ModuleCall& call = graph.calls[id];
-    if ((call.className == "Loss" && call.parent == 0 && call.nodes.end == count(graph.nodes)) ||
-        call.className == "Slice" || !range.overlaps(call.nodes))
+    if (id == addedLoss(graph) || call.className == "Slice" || !range.overlaps(call.nodes))
         return;
     if (range.contains(call.nodes) && !call.className.empty())
         calls.push_back(id);

@@ -70,4 +70,11 @@ std::vector<CallId> similarBlocks(const Graph& graph, CallId call) {
     return similar;
 }
 
+CallId addedLoss(const Graph& graph) {
+    CallId last = count(graph.calls) - 1;
+    while (!graph.chunks.empty() && last > 0 && graph.calls[last].className == "Slice")
+        --last;
+    return graph.calls[last].parent == 0 && graph.calls[last].className == "Loss" ? last : none;
+}
+
 } // namespace seamline

@@ -18,4 +18,7 @@ std::vector<CallMember> unitsOf(const Graph& graph, const std::vector<bool>& ope
 /// The calls with the same parent list and class as this one, itself included. Empty outside a list.
 std::vector<CallId> similarBlocks(const Graph& graph, CallId call);
 
+/// The call that a plan has added for its loss, or `none`.
+CallId addedLoss(const Graph& graph);
+
 } // namespace seamline

@@ -1,10 +1,10 @@
 #include "core/simulate/MemoryReport.h"
 
+#include "core/graph/Outline.h"
 #include "core/simulate/MemoryLedger.h"
 
 #include <algorithm>
 #include <array>
-#include <ranges>
 #include <span>
 
 namespace seamline {
@@ -56,19 +56,13 @@ double secondsAt(const Interval& interval, const PassLog::Moment& moment) {
     return std::min(interval.beginSeconds + moment.seconds, interval.endSeconds);
 }
 
-NodeId startOfLoss(const Graph& graph) {
-    // The calls of slices come after it.
-    const auto calls = graph.calls | std::views::reverse;
-    const auto loss = std::ranges::find(calls, "Loss", &ModuleCall::className);
-    return loss == calls.end() ? count(graph.nodes) : loss->nodes.begin;
-}
-
 /// Lists what is alive at one point of a ledger.
 class Census {
 public:
     Census(const Graph& graph, const Program& program, const DeviceCosts& costs)
         : m_graph(graph), m_costs(costs),
-          m_lossBegin(program.trains ? startOfLoss(graph) : count(graph.nodes)) {}
+          m_lossBegin(program.trains && addedLoss(graph) != none ? graph.calls[addedLoss(graph)].nodes.begin
+                                                                 : count(graph.nodes)) {}
 
     void add(TensorKind kind, const std::string& name, int64_t bytes, ValueId value = none,
              NodeId node = none, int copies = 1) {

@@ -239,11 +239,6 @@ private:
                  given.zero, stages() > 1 ? " in a pipeline" : "");
         if (m_plan.sharding.sequence != given.sequence)
             note("Sequence parallelism is left out, since {} has no setting for it.", m_abilities.title);
-        if (!std::exchange(m_plan.chunks, {}).empty())
-            note("The chunks are left out, since {} runs its own code for the model.", m_abilities.title);
-        if (!std::exchange(m_plan.cleanups, {}).empty())
-            note("The clean-up passes are left out, since {} runs its own code for the model.",
-                 m_abilities.title);
     }
 
     Study& m_study;
@@ -276,8 +271,17 @@ Sharding shardingFor(const Plan& plan, Target target) {
 }
 
 Nearest nearestFor(Study& study, Plan plan, Target target, const Plan* before) {
-    return target == Target::PyTorch ? Nearest{std::move(plan)}
-                                     : Adapter(study, std::move(plan), target).run(before);
+    if (target == Target::PyTorch)
+        return {std::move(plan)};
+    const bool hadChunks = !std::exchange(plan.chunks, {}).empty();
+    const bool hadCleanups = !std::exchange(plan.cleanups, {}).empty();
+    Nearest nearest = Adapter(study, std::move(plan), target).run(before);
+    for (const auto& [had, what] : {std::pair{hadChunks, "chunks"}, {hadCleanups, "clean-up passes"}})
+        if (had)
+            nearest.changes.push_back(
+                fmt::format("The {} are left out, since {} runs its own code for the model.", what,
+                            abilitiesOf(target).title));
+    return nearest;
 }
 
 } // namespace seamline

@@ -12,17 +12,12 @@ namespace {
 
 using Units = std::vector<CallMember>;
 
-bool isAddedLoss(const Graph& graph, CallId call) {
-    return call == count(graph.calls) - 1 && graph.calls[call].parent == 0 &&
-           graph.calls[call].className == "Loss";
-}
-
 /// Empty for a graph without modules.
 Units modulesOf(const Graph& graph) {
     Units units = unitsOf(graph, outlineOpenCalls(graph));
     if (std::ranges::count(units, none, &CallMember::call) > 0)
         return {};
-    if (units.size() > 1 && isAddedLoss(graph, units.back().call)) {
+    if (units.size() > 1 && units.back().call == addedLoss(graph)) {
         units.pop_back();
         units.back().nodes.end = count(graph.nodes);
     }
@@ -88,7 +83,7 @@ std::vector<bool> partsAfterSafeCuts(const Graph& graph, const Units& units) {
     for (int unit = 0; unit < count(units); ++unit) {
         for (NodeId id = units[unit].nodes.begin; id < units[unit].nodes.end; ++id) {
             const Node& node = graph.nodes[id];
-            if (isAddedLoss(graph, node.call))
+            if (node.call == addedLoss(graph))
                 break;
             int first = count(units);
             int last = none;

@@ -8,9 +8,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from torch import Tensor
-
 from seamline_runtime import Job, start
+from torch import Tensor
 
 Batch = Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]]
 
@@ -19,9 +18,9 @@ def batches(job: Job) -> Iterable[Batch]:
     """YOUR DATA LOADER GOES HERE.
 
     Give one batch for each step from `job.first_step` on, the same on every rank. A batch is a dict with the
-    tensors that `job.plan.inputs` names, which hold all micro-batches along their first dimension. It may also
-    be a list with a dict for each micro-batch. The sizes in `job.plan.sizes`, such as the sequence length, may
-    vary.
+    tensors that `job.plan.inputs` names, which hold all micro-batches along their first dimension. It may
+    also be a list with a dict for each micro-batch. The sizes in `job.plan.sizes`, such as the sequence
+    length, may vary.
     """
     return job.default_batches()
 

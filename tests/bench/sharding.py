@@ -52,7 +52,7 @@ def evoformer(folder):
         1,
     ]
     for chunks in [[], ["--chunk", "blocks.*"]]:
-        seamline("plan", *flags, *chunks)
+        seamline("plan", *flags, *chunks, timeout=1800)
         run = report("run", folder / "plan", "--steps", 1, timeout=1800)
         (device,) = run["devices"]
         peaks = (

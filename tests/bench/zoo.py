@@ -13,9 +13,9 @@ from pathlib import Path
 from architectures import FAMILIES
 from examination import Findings, examine
 
-STEPS = ["traced", "known", "runs", "matches"]
+STEPS = ["traced", "known", "runs", "matches", "shards"]
 HEADINGS = ["Family", "Model", "Traced", "No unknown operator", "Runs in two stages", "Gradients match"]
-HEADINGS += ["Saved bytes, of eager's", "Live sizes", "Seconds"]
+HEADINGS += ["Sharded too", "Divided and replicated", "Saved bytes, of eager's", "Live sizes", "Seconds"]
 
 
 def print_row(cells):
@@ -50,7 +50,10 @@ def main():
                 if findings.saved_ratio == 1
                 else f"{findings.saved_ratio:.4f}"
             )
-            print_row([families[name], name, *marks, ratio, ", ".join(findings.live), f"{seconds:.0f}"])
+            blocks = f"{findings.blocks['divided']}, {findings.blocks['replicated']}"
+            print_row(
+                [families[name], name, *marks, blocks, ratio, ", ".join(findings.live), f"{seconds:.0f}"]
+            )
             if findings.problem:
                 problems[name] = findings
     print(f"\n{len(names) - len(problems)} of {len(names)} pass.")

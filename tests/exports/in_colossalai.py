@@ -4,12 +4,19 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import torch
 import torch.distributed as dist
+from colossalai.accelerator import CpuAccelerator
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from found import exported, tell
 
+# Without NCCL it asks for this, which only a PyTorch for Ascend has.
+dist.is_hccl_available = lambda: False
+# Its tensor ranks need these, which it has only for GPUs.
+CpuAccelerator.manual_seed = lambda _, seed: torch.manual_seed(seed)
+CpuAccelerator.get_rng_state = lambda *_: torch.get_rng_state()
 dist.init_process_group("gloo")
 plan, source = exported("colossalai_plan.py"), Path(sys.argv[2])
 model = AutoModelForCausalLM.from_pretrained(source, use_cache=False).train()

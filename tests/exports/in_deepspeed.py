@@ -31,14 +31,14 @@ def loss_of(logits, labels):
     return functional.cross_entropy(logits[:, :-1].transpose(1, 2), labels[:, 1:])
 
 
+# It would compile a faster all-reduce.
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 deepspeed.init_distributed("gloo")
 plan, source = exported("deepspeed_plan.py"), Path(sys.argv[2])
 model = AutoModelForCausalLM.from_pretrained(source)
 layers = {f"model.layers.{index}": Layer(model.model, index) for index in range(len(model.model.layers))}
-parts = [
-    layers[name] if name in layers else [] if "rotary" in name else model.get_submodule(name)
-    for name, _, _ in plan["PARTS"]
-]
+names = [name for name, _, _ in plan["PARTS"]]
+parts = [model.model.embed_tokens, *(layers[name] for name in names[1:-1]), [model.model.norm, model.lm_head]]
 pipeline = plan["PlannedPipeline"](parts, loss_fn=loss_of)
 engine, *_ = deepspeed.initialize(
     model=pipeline, model_parameters=pipeline.parameters(), config=str(FOLDER / "ds_config.json")

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import megatron.training.arguments as parser
 import torch.distributed as dist
 from megatron.core import parallel_state
 from megatron.core.transformer.transformer_block import get_num_layers_to_build
@@ -17,6 +18,8 @@ PLAIN_KERNELS = "--no-rope-fusion --no-gradient-accumulation-fusion --no-persist
 script = 'source megatron_args.sh; printf "%s\\n" "${SEAMLINE_ARGS[@]}"'
 ours = subprocess.check_output(["bash", "-c", script], cwd=FOLDER, text=True).splitlines()
 sys.argv[1:] = [*MODEL.split(), *PLAIN_KERNELS.split(), *ours]
+# With tensor ranks, its checks ask which GPU this is. The newest need no further setting.
+parser.get_device_arch_version = lambda: 10
 arguments = validate_args(parse_args())
 config = core_transformer_config_from_args(arguments)
 

@@ -31,7 +31,9 @@ stages, parts = pipeline_parallel._pipeline_module_split(
 schedule = pipeline_parallel._build_pipeline_schedule(
     parallelism=parallelism, num_microbatches=parallelism.num_pp_microbatches, stages=stages, loss_fn=print
 )
-actions = [action for action in schedule.pipeline_order[RANK // width] if action]
+actions = [
+    action for action in schedule.pipeline_order[RANK // width] if action and "REDUCE" not in str(action)
+]
 tell(
     stages=[list(map(int, part.layers)) for part in parts],
     ends=[name for part in parts for name in ["tok_embeddings", "norm", "lm_head"] if getattr(part, name)],

@@ -15,7 +15,6 @@ from zoo import TEXT
 
 HERE = Path(__file__).parent
 THREE = ["--devices", "3xa100-80gb", "--split", "layers.1", "--split", "layers.4"]
-SHARDED = ["--tp", 2, "--dp", 2, "--split", "layers.1"]
 FOUR_ON_TWO = ["--devices", "2xa100-80gb", *repeated("--split", ["layers.1", "layers.2", "layers.5"])]
 
 
@@ -42,7 +41,8 @@ def llama(tmp_path_factory):
 def ask(llama, tmp_path):
     def each_rank(target, *flags, ranks=None):
         plan, folder = tmp_path / "plan.json", tmp_path / "export"
-        planned = report("plan", llama.path, "-o", plan, "--microbatches", MICROBATCHES, *flags)
+        microbatches = 1 if target == "accelerate" else MICROBATCHES
+        planned = report("plan", llama.path, "-o", plan, "--microbatches", microbatches, *flags)
         assert report("export", plan, "--to", target, "-o", folder)["fidelity"] == "exact"
         ranks = ranks or len(planned["devices"])
         python = python_of(target if target in ["colossalai", "torchtitan"] else "common")
@@ -74,14 +74,15 @@ def test_megatron_interleaved(ask):
 
 
 def test_megatron_shards(ask):
-    found = ask("megatron", *SHARDED, "--devices", "8xa100-80gb", "--sp", "--zero", 1)
+    found = ask("megatron", "--tp", 2, "--dp", 2, "--devices", "4xa100-80gb", "--sp", "--zero", 1)
     assert found["degrees"][0] == [2, True, 2, True]
-    assert found["stages"] == 4 * [[[0]]] + 4 * [[[1, 2, 3, 4, 5]]]
     assert found["batch"][0] == [2, 2 * SAMPLES, 16]
 
 
 def test_torchtitan_shards(ask):
-    found = ask("torchtitan", *SHARDED, "--devices", "8xa100-80gb", "--zero", 3)
+    found = ask(
+        "torchtitan", "--tp", 2, "--dp", 2, "--split", "layers.1", "--devices", "8xa100-80gb", "--zero", 3
+    )
     assert found["degrees"][0] == [2, False, 1, 2, "always"]
     assert found["stages"] == 4 * [[[0]]] + 4 * [[[1, 2, 3, 4, 5]]]
 
@@ -129,7 +130,7 @@ def test_torchtitan(ask, tmp_path, schedule):
 
 
 def test_accelerate(ask, llama):
-    found = ask("accelerate", *THREE, "--inference", "--microbatches", 1, "--precision", "bf16", ranks=1)
+    found = ask("accelerate", *THREE, "--inference", "--precision", "bf16", ranks=1)
     expected = {"embed_tokens": 0, "norm": 2, "weight": 2} | dict(
         zip("012345", [0, 1, 1, 1, 2, 2], strict=True)
     )

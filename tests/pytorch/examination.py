@@ -1,8 +1,9 @@
-"""Takes one architecture from a live model to a run in two stages, and compares that with eager PyTorch."""
+"""Traces one architecture, runs it in two stages and in shards, and compares that with eager PyTorch."""
 
 import inspect
 import json
 import subprocess
+from collections import Counter
 from dataclasses import dataclass, field
 
 import torch
@@ -27,6 +28,7 @@ class Findings:
     problem: str = ""  # The first step that failed, and why.
     passed: list = field(default_factory=list)
     live: list = field(default_factory=list)
+    blocks: Counter = field(default_factory=Counter)  # By the kind of their note.
     saved_ratio: float | None = None  # Ours to the eager model's.
 
 
@@ -100,6 +102,16 @@ def examine(name, folder):
         )
         assert_matches(gradients, eager_gradients)
         findings.passed.append("matches")
+
+        flags = ["--tp", 2, "--dp", 2, "--zero", 3, "--clean", "all", *dim_flags(dims)]
+        divides = subprocess.run(
+            [PROGRAM, "plan", path, "-o", folder / "sp", *map(str, flags), "--sp"], capture_output=True
+        )
+        assert divides.returncode == 0 or b"needs blocks that tp divides" in divides.stderr, divides.stderr
+        assert_matches(case.run(folder, *flags, *["--sp"] * (divides.returncode == 0))[1], eager_gradients)
+        for note in report("estimate", folder / "plan.json")["rewrites"]:
+            findings.blocks[note["kind"]] += len(note["places"])
+        findings.passed.append("shards")
     except (package.TraceError, AssertionError) as error:
         findings.problem = str(error).strip() or repr(error)
     return findings

@@ -1,7 +1,6 @@
 """An export leaves the user's files alone, and a model's names stay text in it."""
 
 import ast
-import base64
 import csv
 import os
 import re
@@ -9,13 +8,14 @@ import resource
 import signal
 import subprocess
 from html.parser import HTMLParser
+from urllib.parse import unquote
 from xml.etree import ElementTree
 
 import pytest
 import torch
 
 from harness import refusal, report, rewrite_entry, seamline
-from launching import assert_script_trains_like_eager
+from launching import SGD, Script, assert_like_eager
 from plain_models import language_case
 
 # An export's own list of modules has commas and semicolons between its fields.
@@ -106,17 +106,12 @@ def test_names_stay_text_in_python(exports):
             assert any(text in texts for text in [f"{NAME}.1", f"{NAME}.1.qkv.weight"])
 
 
-def test_such_a_model_trains(ranks, hostile, tmp_path, monkeypatch):
-    eager = hostile.eager
-
-    def renamed(*arguments):
-        losses, *tables = eager(*arguments)
-        return losses, *({name.replace("blocks", NAME): t for name, t in table.items()} for table in tables)
-
-    named = {name.replace("blocks", NAME): p for name, p in hostile.model.named_parameters()}
-    monkeypatch.setattr(hostile, "eager", renamed)
-    monkeypatch.setattr(hostile.model, "named_parameters", lambda: named.items())
-    assert_script_trains_like_eager(ranks, hostile, tmp_path, "--devices", "2xcpu", "--checkpoint", "*.1")
+def test_such_a_model_trains(ranks, hostile, tmp_path):
+    losses, *tables = Script(hostile, tmp_path, *SGD, "--devices", "2xcpu", "--checkpoint", "*.1").train(
+        ranks
+    )
+    renamed = [{name.replace(NAME, "blocks"): tensor for name, tensor in table.items()} for table in tables]
+    assert_like_eager(hostile, (losses, *renamed))
 
 
 def test_names_stay_text_in_the_shell(exports, tmp_path):
@@ -167,5 +162,5 @@ def test_the_report_is_one_page_of_text_and_pictures(exports):
     assert str(exports) not in page.text
     assert len(page.addresses) >= 3
     for address in page.addresses:
-        picture = ElementTree.fromstring(base64.b64decode(address.removeprefix("data:image/svg+xml;base64,")))
+        picture = ElementTree.fromstring(unquote(address.removeprefix("data:image/svg+xml;charset=utf-8,")))
         assert not [element for element in picture.iter() if element.tag.endswith("script")]

@@ -1,4 +1,4 @@
-"""What each target is told, what it loses, and plans that keep to it. tests/exports asks the targets themselves."""
+"""What each target is told, what it loses, and plans that keep to it."""
 
 import json
 import subprocess
@@ -81,7 +81,8 @@ def test_megatron(plan_of, checkpoints, recompute):
     assert (result["fidelity"], result["changes"]) == ("exact", [])
     assert megatron_flags(folder).startswith(
         "--num-layers 8 --pipeline-model-parallel-size 3 --pipeline-model-parallel-layout Et*3|t*4|t,L "
-        f"--recompute-granularity {recompute} --micro-batch-size 2 --global-batch-size 12 --seq-length 48 --bf16"
+        f"--recompute-granularity {recompute} --micro-batch-size 2 --global-batch-size 12 "
+        f"--seq-length 48 --bf16"
     )
     again = read(
         plan_of("--from", folder / "megatron_args.sh", "--devices", "3xa100-80gb", name="again.json")
@@ -97,7 +98,8 @@ def test_vllm_is_started_with_the_partition(plan_of, tmp_path):
     line = subprocess.check_output([folder / "serve.sh"], env={"PATH": str(folder), "MODEL": "m"}, text=True)
     assert result["fidelity"] == "exact"
     assert line == (
-        "3,4,1 serve m --pipeline-parallel-size 3 --dtype bfloat16 --max-model-len 48 --max-num-batched-tokens 96\n"
+        "3,4,1 serve m --pipeline-parallel-size 3 --dtype bfloat16 --max-model-len 48 "
+        "--max-num-batched-tokens 96\n"
     )
     assert read(plan_of("--from", folder / "serve.sh"))["cuts"] == layers(3, 7)
 

@@ -49,7 +49,7 @@ def test_a_rank_reads_only_its_own_weights(ranks, tmp_path):
     spy = """
 import os, seamline_runtime.weights as weights
 read, log = weights.Shards.read, open(f"{__file__}.{os.environ['RANK']}", "w", buffering=1)
-weights.Shards.read = lambda self, sources, wanted: print(sources[0][0], file=log) or read(self, sources, wanted)
+weights.Shards.read = lambda self, names, wanted: print(names[0][0], file=log) or read(self, names, wanted)
 """
     script.path.write_text(spy + script.path.read_text())
     ranks.run(2, script.path, "--steps", 1)

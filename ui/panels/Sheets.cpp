@@ -68,6 +68,10 @@ std::pair<double, double> ruledSeconds(const Evaluation& evaluation, NodeRange n
             const NodeCost& cost = device.costs->table().node(id);
             seconds.first += secondsFor(cost.forward, cost.isHalfPrecision, device.spec.rates);
             seconds.second += secondsFor(cost.backward, cost.isHalfPrecision, device.spec.rates);
+            for (const Traffic& traffic : cost.forward.traffic)
+                seconds.first += device.costs->sending(traffic).seconds;
+            for (const Traffic& traffic : cost.backward.traffic)
+                seconds.second += device.costs->sending(traffic).seconds;
         }
     }
     return seconds;

@@ -40,9 +40,9 @@ def apply(
     """Returns this rank's stages and schedule, which work on the model's own parameters.
 
     Those of this rank move to `device` and take the plan's precision. The others are left as they are, and
-    may be on the meta device. Where the plan divides a parameter, it becomes this rank's share. A plan with one
-    stage on one device only wraps the model's modules in its checkpoints and offloads, and returns None: the
-    model is then called as before.
+    may be on the meta device. Where the plan divides a parameter, it becomes this rank's share. A plan with
+    one stage on one device only wraps the model's modules in its checkpoints and offloads, and returns None:
+    the model is then called as before.
 
     Args:
         plan: A plan file, or a folder from `seamline export --to pytorch`, which needs no Seamline program.

@@ -28,7 +28,8 @@ def wrap_regions(model: nn.Module, plan: Plan) -> None:
             )
     if inexact := [region for region, _, is_exact in plan.checkpoints + plan.offloads if not is_exact]:
         warnings.warn(
-            f"{', '.join(inexact[:3])}{' and others' if len(inexact) > 3 else ''}: each whole module in it is wrapped "
+            f"{', '.join(inexact[:3])}{' and others' if len(inexact) > 3 else ''}: each "
+            f"whole module in it is wrapped "
             "by itself, so memory differs from the estimate. An exported train.py follows the plan exactly.",
             stacklevel=3,
         )

@@ -35,7 +35,7 @@ def start(folder: Path) -> Iterator["Job"]:
     if "RANK" in os.environ:
         dist.init_process_group("gloo")
     else:
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)  # type: ignore[attr-defined]
     try:
         job = Job(Plan(folder), flags)
         yield job

@@ -49,8 +49,8 @@ class Replicas:
 class Unit:
     """One flat parameter under `fully_shard`, whose memory is that of `piece`.
 
-    Stages are functions and no modules, so FSDP2's hooks have nothing to attach to. A pass asks for the weight
-    where it reads it, and its gradient goes through a forward and a backward pass of the unit's own.
+    Stages are functions, so FSDP2's hooks have no modules to attach to. A pass asks for the weight where it
+    reads it, and its gradient goes through a forward and a backward pass of the unit's own.
     """
 
     def __init__(self, piece: Tensor, wanted: State, replicas: Group, zero: int) -> None:
@@ -60,8 +60,9 @@ class Unit:
         self._anchor = torch.empty(0, requires_grad=wanted.trained)
         self.nbytes = math.prod(self._shape) * piece.element_size()
         self.is_reached = False
-        self._module: Any = _Holder(piece.new_empty(len(piece) * replicas.size), wanted.trained)
-        fully_shard(self._module, mesh=replicas.mesh, reshard_after_forward=False)
+        holder = _Holder(piece.new_empty(len(piece) * replicas.size), wanted.trained)
+        fully_shard(holder, mesh=replicas.mesh, reshard_after_forward=False)
+        self._module: Any = holder
         self._module.set_reshard_after_backward(zero == 3)
         self._module.set_requires_gradient_sync(zero > 1)
         self._sharded = self._module.weight

@@ -66,8 +66,8 @@ class Schedule(_PipelineScheduleRuntime):
         """Adds a batch's gradients to the parameters', and returns its loss on every rank.
 
         Every rank gives the whole batch: the model's inputs by position or name and `target`, or one dict of
-        them, or a list with a dict for each micro-batch. Inference returns the outputs on the rank of the last
-        stage, as a list for each micro-batch of its replica.
+        them, or a list with a dict for each micro-batch. Inference returns the outputs on the rank of the
+        last stage, as a list for each micro-batch of its replica.
         """
         if len(args) == 1 and not kwargs and not isinstance(args[0], Tensor):
             batch = args[0]
@@ -157,8 +157,8 @@ def clip_factor(norm: float, most: float) -> float:
 
 
 def _own_memory(parameter: "ReferenceType[nn.Parameter]", gradient: Tensor | None) -> Tensor | None:
-    """Autograd adopts a view of another gradient as a parameter's first, and adds the next ones to it in place.
-    That other gradient may still be waiting for a later pass or its transfer."""
+    """Autograd adopts a view of another gradient as a parameter's first, and adds the next ones to it in
+    place. That other gradient may still be waiting for a later pass or its transfer."""
     owner = parameter()
     is_first = owner is not None and owner.grad is None
     return gradient.clone() if is_first and gradient is not None else gradient

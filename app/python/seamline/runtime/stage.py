@@ -77,7 +77,7 @@ class Stage(PipelineStage):
         self._input_gradients: dict[int, list[Tensor]] = {}
         self._last_sends: dict[int, Transfer] = {}
 
-    def forward_one_chunk(self, microbatch: int, *_args: Any, **_kwargs: Any) -> Any:
+    def forward_one_chunk(self, microbatch: int, *_args: Any, **_kwargs: Any) -> Any:  # type: ignore[override]
         batch = self.step.microbatches[microbatch]
         run, graph = (
             self._make_pass(self._state, batch.sizes, self.device, microbatch in self.split_microbatches),
@@ -102,7 +102,7 @@ class Stage(PipelineStage):
         # A list, which whoever takes the tensors empties. The schedule holds on to it.
         return self._outputs.pop(microbatch) if self._is_local(+1) else None
 
-    def backward_one_chunk(self, microbatch: int, *_args: Any, **_kwargs: Any) -> None:
+    def backward_one_chunk(self, microbatch: int, *_args: Any, **_kwargs: Any) -> None:  # type: ignore[override]
         if not self._plan.trains:
             return
         _, graph = (self._passes.get if microbatch in self.split_microbatches else self._passes.pop)(
@@ -119,7 +119,7 @@ class Stage(PipelineStage):
                 if crossing.gradient
             ]
 
-    def backward_weight_one_chunk(self, microbatch: int, *_args: Any, **_kwargs: Any) -> None:
+    def backward_weight_one_chunk(self, microbatch: int, *_args: Any, **_kwargs: Any) -> None:  # type: ignore[override]
         if self._plan.trains:
             self._passes.pop(microbatch)[0].pay_debts()
 
@@ -175,7 +175,8 @@ class Stage(PipelineStage):
         return self._rank_of(direction) == self._own.rank
 
     def _send(self, tensors: list[Tensor], direction: int) -> list[Any]:
-        # The schedule pairs each send with its receive in one order for all ranks, so waiting cannot deadlock.
+        # The schedule pairs each send with its receive in one order for all ranks, so waiting cannot
+        # deadlock.
         if earlier := self._last_sends.pop(direction, None):
             earlier.wait()
         self._last_sends[direction] = self._links.send(tensors, self._rank_of(direction))

@@ -17,7 +17,7 @@ from .mesh import Mesh
 from .plan import Plan, PlanError, State
 
 # Mixtral's files name an expert's matrices so.
-_EXPERT_PARTS = {
+_EXPERT_PARTS: dict[str, list[tuple[str, ...]]] = {
     "gate_up_proj": [("gate_proj", "up_proj"), ("w1", "w3")],
     "down_proj": [("down_proj",), ("w2",)],
 }
@@ -96,7 +96,8 @@ class Weights:
         for name, (shards, sources) in self._sources.items():
             if (shape := shards.shape_of(sources, plan.state[name])) != plan.state[name].shape:
                 raise PlanError(
-                    f"{shards.path}: '{sources[0][0]}' is {list(shape)}, and the plan's model has {list(plan.state[name].shape)}."
+                    f"{shards.path}: '{sources[0][0]}' is {list(shape)}, and the plan's model has "
+                    f"{list(plan.state[name].shape)}."
                 )
         if missing and not allows_missing:
             raise PlanError(
