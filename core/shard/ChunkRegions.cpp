@@ -12,22 +12,33 @@ namespace {
 
 constexpr int reach = 256; // In nodes, on either side of the large tensor.
 constexpr size_t tensorsTried = 4;
+constexpr int mostFusedParts = 3; // As in a fused QKV.
+constexpr int mostPartsSliced = 16;
+
+std::vector<Split> splitsOf(const TensorType& type) {
+    std::vector<Split> splits;
+    for (int dim = 0; dim < type.rank(); ++dim)
+        for (int parts = 1; parts <= (dim + 1 == type.rank() ? mostFusedParts : 1); ++parts)
+            if (type.sizes[dim] % parts == 0)
+                splits.push_back({dim, {type.sizes[dim] / parts}});
+    return splits;
+}
 
 } // namespace
 
 class ChunkFinder::Attempt {
 public:
-    Attempt(const ChunkFinder& finder, NodeRange range, ValueId seed, int dim)
+    Attempt(const ChunkFinder& finder, NodeRange range, ValueId seed, Split split)
         : m_finder(finder), m_patterns(finder.m_patterns), m_graph(finder.m_graph),
           m_start(m_graph.values[seed].producer),
-          m_range{std::max(range.begin, m_start - reach), std::min(range.end, m_start + reach)} {
+          m_range{std::max(range.begin, m_start - reach), std::min(range.end, m_start + reach)},
+          m_split(std::move(split)) {
         region.largest = seed;
-        region.dim = dim;
+        region.dim = m_split.dim;
     }
 
-    bool run(int slices) {
-        if (!include(m_start, region.largest, Split::plain(m_graph.type(region.largest), region.dim)) ||
-            !chooseEnd(followReaders()))
+    bool run(int64_t wantedBytes, int mostSlices) {
+        if (!include(m_start, region.largest, m_split) || !chooseEnd(followReaders()))
             return false;
         followMakers();
         if (!chooseBegin())
@@ -35,7 +46,9 @@ public:
         int64_t units = 0;
         for (const auto& [id, passage] : region.passages)
             units = std::gcd(units, passage.units());
-        const int64_t number = std::min<int64_t>(slices, units);
+        const int64_t passingBytes = peakBefore() - m_finder.m_before[region.nodes.begin];
+        const int64_t number =
+            std::min(units, std::clamp<int64_t>((passingBytes - 1) / wantedBytes + 1, 2, mostSlices));
         for (int64_t index = 0; index < number; ++index)
             region.slices.push_back({index * units / number, (index + 1) * units / number, units});
         return number > 1;
@@ -46,7 +59,8 @@ public:
             std::span(m_finder.m_during).subspan(region.nodes.begin, region.nodes.end - region.nodes.begin));
     }
 
-    /// All that is alive at the start stays, and the results exist twice while they are joined.
+    /// All that is alive at the start stays until the last slice. The results exist twice while they are
+    /// joined.
     int64_t peakAfter() const {
         const int64_t base = m_finder.m_before[region.nodes.begin];
         int64_t resultBytes = 0;
@@ -58,8 +72,8 @@ public:
                 if (const NodeId producer = m_graph.values[m_graph.storageOf(input).root].producer;
                     region.nodes.contains(producer) && !region.passages.contains(producer))
                     wholeBytes += m_graph.storageOf(input).bytes;
-        return base + wholeBytes + resultBytes +
-               std::max(resultBytes, (peakBefore() - base) / count(region.slices));
+        return std::max(base + wholeBytes + resultBytes + (peakBefore() - base) / count(region.slices),
+                        m_finder.m_before[region.nodes.end] + resultBytes);
     }
 
     ChunkRegion region;
@@ -80,8 +94,7 @@ private:
         if (!passage || (passage->isSummed && !addsUp) ||
             std::ranges::any_of(node.inputs, [&](ValueId input) {
                 const Split wanted = passage->splitOf(input);
-                return isSliced(input) ? !wanted || wanted != splitOf(input)
-                                       : wanted && m_patterns.parameterBehind(input) != none;
+                return isSliced(input) && (!wanted || wanted != splitOf(input));
             }))
             return false;
         region.passages.emplace(id, *passage);
@@ -160,7 +173,8 @@ private:
              std::ranges::subrange(region.passages.lower_bound(begin), region.passages.end())) {
             for (const ValueId input : m_graph.nodes[id].inputs) {
                 const Split split = passage.splitOf(input);
-                if (split && !isInside(input) && !split.isPlainIn(m_graph.type(input)))
+                if (split && !isInside(input) &&
+                    count(split.partsIn(m_graph.type(input).sizes[split.dim])) > mostPartsSliced)
                     return false;
                 // Later slices would read what a later node has changed.
                 if (m_graph.storageOf(input).lastWrite >= id && !isInside(m_graph.storageOf(input).root))
@@ -191,6 +205,7 @@ private:
     const Graph& m_graph;
     NodeId m_start;
     NodeRange m_range;
+    Split m_split;
 };
 
 ChunkFinder::ChunkFinder(const Patterns& patterns)
@@ -247,19 +262,19 @@ std::vector<ChunkRegion> ChunkFinder::find(NodeRange range, int64_t wantedBytes,
         due.pop_back();
         const std::vector<ValueId> seeds = largestIn(part);
         const int64_t bytes = seeds.empty() ? 0 : m_graph.storageOf(seeds.front()).bytes;
-        if (bytes <= wantedBytes)
+        if (bytes < std::max<int64_t>(wantedBytes, 1))
             continue;
-        const auto slices = static_cast<int>(
-            std::min<int64_t>((bytes - 1) / std::max<int64_t>(wantedBytes, 1) + 1, mostSlices));
         std::optional<Attempt> best;
+        // A first region may be of no use. Later ones must be worth their nodes.
+        int64_t bestGain = regions.empty() ? std::numeric_limits<int64_t>::min() : bytes / 4;
         for (const ValueId seed : seeds) {
-            for (int dim = 0; dim < m_graph.type(seed).rank(); ++dim) {
-                Attempt attempt(*this, part, seed, dim);
-                if (!attempt.run(slices))
-                    continue;
-                const auto gain = [](const Attempt& of) { return of.peakBefore() - of.peakAfter(); };
-                if (best ? gain(attempt) > gain(*best) : regions.empty() || gain(attempt) > 0)
+            for (const Split& split : splitsOf(m_graph.type(seed))) {
+                Attempt attempt(*this, part, seed, split);
+                if (attempt.run(std::max<int64_t>(wantedBytes, 1), mostSlices) &&
+                    attempt.peakBefore() - attempt.peakAfter() > bestGain) {
+                    bestGain = attempt.peakBefore() - attempt.peakAfter();
                     best.emplace(std::move(attempt));
+                }
             }
         }
         const NodeRange done =

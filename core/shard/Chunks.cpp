@@ -89,14 +89,18 @@ private:
     /// types of the nodes behind it assume.
     ValueId sliceOf(ValueId value, const Split& split, int slice) {
         const Argument dim{"dim", int64_t{split.dim}};
-        std::vector<ValueId>& views = m_views[{value, split.dim}];
+        const int slices = count(m_region.slices);
+        std::vector<ValueId>& views = m_views[{value, split.dim, split.parts}];
         if (views.empty()) {
             std::vector<Value> shapes;
             Sizes lengths;
-            for (const Share share : m_region.slices) {
-                shapes.push_back(m_new.shapeOf(value, split, share));
-                shapes.back().type.strides = m_new.graph().type(m_new.current(value)).strides;
-                lengths.push_back(shapes.back().type.sizes[split.dim]);
+            for (const int64_t part : split.partsIn(m_old.type(value).sizes[split.dim])) {
+                for (const Share share : m_region.slices) {
+                    Value& shape = shapes.emplace_back(m_new.shapeOf(value));
+                    shape.type.strides = m_new.graph().type(m_new.current(value)).strides;
+                    shape.type.sizes[split.dim] = lengths.emplace_back(share.of(part));
+                    shape.formulas[split.dim] = none;
+                }
             }
             m_new.pin(m_old.values[value].sizeFormulas()[split.dim]);
             views = m_new.addSeveral(
@@ -105,10 +109,17 @@ private:
         }
         const Value view = m_new.graph().values[views[slice]];
         const auto [copy, isNew] = m_denseCopies.try_emplace(views[slice], views[slice]);
-        if (isNew && !view.type.isContiguous())
+        if (isNew && count(views) > slices) {
+            Argument::Tensors pieces;
+            for (int index = slice; index < count(views); index += slices)
+                pieces.values.push_back(views[index]);
+            copy->second = m_new.add("slice", "aten.cat.default", {{"tensors", pieces}, dim},
+                                     m_new.contiguousLike(value, split, m_region.slices[slice]));
+        } else if (isNew && !view.type.isContiguous()) {
             copy->second =
                 m_new.add("slice", "aten.clone.default", {{"self", Argument::Tensor{views[slice]}}},
                           {.type = view.type.dense(), .formulas = view.formulas});
+        }
         return copy->second;
     }
 
@@ -155,7 +166,7 @@ private:
     Rewriter& m_new;
     const ChunkRegion& m_region;
     std::vector<std::map<ValueId, ValueId>> m_copies; ///< By slice.
-    std::map<std::pair<ValueId, int>, std::vector<ValueId>> m_views;
+    std::map<std::tuple<ValueId, int, Sizes>, std::vector<ValueId>> m_views;
     std::map<ValueId, ValueId> m_denseCopies;
 };
 
