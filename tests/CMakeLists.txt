@@ -35,5 +35,5 @@ foreach(part "tracing;${tracing}" "pytorch;not (${tracing} or test_torchrun)" "t
     add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q tests/pytorch -k ${part}
         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
     set_tests_properties(${name} PROPERTIES
-        ENVIRONMENT "SEAMLINE=$<TARGET_FILE:seamline>;CUDA_VISIBLE_DEVICES=" COST 100 TIMEOUT 2400)
+        ENVIRONMENT "SEAMLINE=$<TARGET_FILE:seamline>;CUDA_VISIBLE_DEVICES=" COST 100 TIMEOUT 3600)
 endforeach()

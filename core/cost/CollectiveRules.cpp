@@ -66,7 +66,8 @@ void crossEntropy(RuleContext& c) {
 } // namespace
 
 Traffic Traffic::oneWay(Group group, int ranks, int64_t wholeBytes) {
-    return {group, wholeBytes / ranks * (ranks - 1), static_cast<int>(std::bit_width(ranks - 1U))};
+    const int hops = std::bit_width(ranks - 1U);
+    return {group, wholeBytes / ranks * (ranks - 1), hops};
 }
 
 Traffic Traffic::allReduce(Group group, int ranks, int64_t bytes) {
