@@ -98,7 +98,7 @@ std::string imageOf(const Figure& figure) {
 }
 
 std::string planWithoutFolders(const Exported& from) {
-    Plan plan = from.plan();
+    const Plan& plan = from.plan();
     const std::vector<Path> files = filesOfModel(plan.model);
     return planToText(plan, files.empty() ? Path() : files.front().parent_path());
 }

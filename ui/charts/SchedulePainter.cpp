@@ -10,12 +10,20 @@
 #include <cmath>
 
 namespace seamline {
+namespace {
+
+/// Room for the name of the last device, which is the longest.
+double namesWidth(const Evaluation& evaluation) {
+    const QString last = deviceLabel(evaluation, count(evaluation.estimate.devices) - 1);
+    return std::max(54.0, std::ceil(textWidth(last, uiFont(12, true))) + 6);
+}
+
+} // namespace
 
 SchedulePainter::SchedulePainter(const Evaluation& evaluation, const Measurement* measured,
                                  const QRectF& area, Window window)
     : m_evaluation(evaluation), m_measured(measured), m_area(area),
-      m_plot(area.adjusted((measured ? 130 : 70) + (evaluation.plan.sharding.width() > 1 ? 24 : 0), 6, -16,
-                           -20)),
+      m_plot(area.adjusted(namesWidth(evaluation) + (measured ? 76 : 16), 6, -16, -20)),
       m_pitch(std::min(measured ? 56.0 : 40.0, m_plot.height() / count(evaluation.estimate.devices))) {
     double seconds = std::max(evaluation.estimate.stepSeconds, 1e-12);
     if (measured)
@@ -81,7 +89,7 @@ void SchedulePainter::paint(QPainter& painter, int stage) const {
     // One row a pixel is all that can be seen.
     for (int device = 0; device < devices; device += static_cast<int>(std::ceil(1 / m_pitch))) {
         if (const QRectF row = lane(device, false); device % labelEvery == 0)
-            drawLabel(painter, {m_area.left() + 14, row.top(), 54, row.height()},
+            drawLabel(painter, {m_area.left() + 14, row.top(), namesWidth(m_evaluation), row.height()},
                       deviceLabel(m_evaluation, device), theme.deviceInk(device),
                       uiFont(m_pitch < 16 ? 10 : 12, true));
         for (const bool isMeasured : {false, true}) {

@@ -120,8 +120,11 @@ void addPeaks(Sheet& sheet, const Evaluation& evaluation, NodeId id) {
 Sheet modelSheet(const Evaluation& evaluation, const Model& model) {
     const Graph& graph = evaluation.graph();
     Sheet sheet{qt(graph.calls.front().className), qt(counted(count(graph.nodes), "node"))};
-    sheet.subtitle +=
-        model.hasWeights ? tr(", for one micro-batch") : tr(", no weights, for one micro-batch");
+    if (evaluation.plan.sharding.tensor > 1 || evaluation.plan.sharding.expert > 1)
+        sheet.subtitle = tr("One rank's share, for one micro-batch");
+    else
+        sheet.subtitle +=
+            model.hasWeights ? tr(", for one micro-batch") : tr(", no weights, for one micro-batch");
     addTensors(sheet, tr("Inputs"), graph, graph.inputs);
     addCosts(sheet, evaluation, graph.allNodes(), evaluation.costs().model());
     if (const int64_t inactive = inactiveParameters(graph); inactive > 0)
