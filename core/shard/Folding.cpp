@@ -44,7 +44,7 @@ public:
     }
 
     ValueId apply(std::string op, ValueId self, std::vector<Argument> arguments,
-                  std::optional<TensorType> type = {}) {
+                  const std::optional<TensorType>& type = {}) {
         const std::string name = fmt::format("step_{}", m_graph.nodes.size());
         arguments.insert(arguments.begin(), {"self", Argument::Tensor{self}});
         const ValueId result = addResult(name, type.value_or(m_graph.type(self)));

@@ -60,9 +60,9 @@ class Unit:
         self._anchor = torch.empty(0, requires_grad=wanted.trained)
         self.nbytes = math.prod(self._shape) * piece.element_size()
         self.is_reached = False
-        holder = _Holder(piece.new_empty(len(piece) * replicas.size), wanted.trained)
+        holder: Any = _Holder(piece.new_empty(len(piece) * replicas.size), wanted.trained)
         fully_shard(holder, mesh=replicas.mesh, reshard_after_forward=False)
-        self._module: Any = holder
+        self._module = holder
         self._module.set_reshard_after_backward(zero == 3)
         self._module.set_requires_gradient_sync(zero > 1)
         self._sharded = self._module.weight
