@@ -24,6 +24,15 @@ std::vector<Split> splitsOf(const TensorType& type) {
     return splits;
 }
 
+/// A grouped product takes only rows of a multiple of 16 bytes. Gives 0 for a node that takes any.
+int64_t alignedUnits(const Graph& graph, const Node& node) {
+    if (node.baseName() != "_grouped_mm")
+        return 0;
+    const TensorType& type = graph.type(node.outputs.front());
+    const int64_t rowBytes = type.bytes() / std::max<int64_t>(type.sizes.front(), 1);
+    return rowBytes % 16 == 0 ? rowBytes / 16 : 1;
+}
+
 } // namespace
 
 class ChunkFinder::Attempt {
@@ -45,7 +54,7 @@ public:
             return false;
         int64_t units = 0;
         for (const auto& [id, passage] : region.passages)
-            units = std::gcd(units, passage.units());
+            units = std::gcd(units, std::gcd(passage.units(), alignedUnits(m_graph, m_graph.nodes[id])));
         const int64_t passingBytes = peakBefore() - m_finder.m_before[region.nodes.begin];
         const int64_t number =
             std::min(units, std::clamp<int64_t>((passingBytes - 1) / wantedBytes + 1, 2, mostSlices));
