@@ -23,4 +23,5 @@ seamline_library(core/torchscript USES core_runtime)
 set_source_files_properties(device/Host.cpp PROPERTIES
     COMPILE_DEFINITIONS SEAMLINE_LIBTORCH_VERSION="${LibTorch_VERSION}")
 seamline_embed(core_device devices ${PROJECT_SOURCE_DIR}/resources/devices.json)
+seamline_embed(core_plan runtimes ${PROJECT_SOURCE_DIR}/resources/runtimes.json)
 seamline_embed(core_study samples ${PROJECT_SOURCE_DIR}/resources/samples/samples.json)

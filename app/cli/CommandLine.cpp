@@ -86,6 +86,25 @@ void addInspect(CLI::App& app, InspectOptions& options) {
     command.callback([&] { inspectCommand(options); });
 }
 
+void addJob(CLI::App& command, JobOptions& options) {
+    addRepeated(command, "--freeze", options.frozen, "RANGE", "Do not train the parameters of a range");
+    command.add_option("--lora", options.loraRank, "Train only low-rank adapters, of this rank");
+    addRepeated(command, "--lora-targets", options.loraTargets, "NAME[,NAME]",
+                "The layers to adapt, such as q_proj,v_proj (default: all linear ones but the output's)");
+    command.add_option("--lora-alpha", options.loraAlpha,
+                       "Scale the adapters by this over the rank (default: the rank)");
+    command.add_option("--lora-dropout", options.loraDropout, "Dropout before each adapter (default 0)");
+    command.add_option("--adapters", options.adapters, "Start from the LoRA adapters of a PEFT folder");
+    command.add_option("--quantize", options.quantization,
+                       "Estimate with frozen linear weights in 8-bit or 4-bit");
+    command
+        .add_option("--context", options.context,
+                    "Serve with a KV cache for this many tokens a sequence (default: seq)")
+        ->check(CLI::Range(int64_t{1}, mostContext).description(""));
+    command.add_option("--sequences", options.sequences, "And for this many sequences at once (default 1)")
+        ->check(CLI::Range(int64_t{1}, mostSequences).description(""));
+}
+
 void addPlan(CLI::App& app, PlanOptions& options) {
     CLI::App& command = *app.add_subcommand("plan", "Write a plan for a model, and estimate it");
     addModel(command, options.model);
@@ -99,9 +118,14 @@ void addPlan(CLI::App& app, PlanOptions& options) {
                 "Run a range in N slices (default 8), or with `auto` what it takes to fit");
     addRepeated(command, "--clean", options.cleanups, "PASS",
                 fmt::format("Clean the graph up: all, or {}", fmt::join(namesOf<Cleanup>(), ", ")));
+    addJob(command, options.job);
     command.add_option("--tp", options.tensorDegree, "Tensor ranks for each stage, or auto");
     command.add_flag("--sp", options.dividesSequence,
                      "Also divide norms and dropout among them, along the sequence");
+    command
+        .add_option("--cp", options.contextDegree,
+                    "Context ranks, which each take a part of the sequence (an estimate)")
+        ->check(CLI::Range(1, static_cast<int>(mostDevices)).description(""));
     command.add_option("--dp", options.dataDegree, "Replicas, each with its own micro-batches, or auto");
     command.add_option("--zero", options.zeroStage,
                        "Divide among replicas: 1 the optimizer, 2 also gradients, 3 also weights; or auto");
@@ -116,6 +140,8 @@ void addPlan(CLI::App& app, PlanOptions& options) {
     command.add_option("--per-host", options.devicesPerHost, "Devices in each host (default 8)");
     command.add_option("--link", options.link, "The link within a host (default: the device's own)");
     command.add_option("--network", options.network, "The link between hosts (default infiniband-hdr)");
+    command.add_flag("--no-p2p", options.lacksPeerCopies,
+                     "The GPUs copy to each other only through the host");
     command.add_flag("--inference", options.isInference, "Forward passes only, in evaluation mode");
     command.add_option("--schedule", options.schedule,
                        "gpipe, 1f1b (default), zb-h1, interleaved, looped-bfs, zbv, dualpipev or a CSV file");
@@ -128,19 +154,19 @@ void addPlan(CLI::App& app, PlanOptions& options) {
     command.add_option("--global-batch", options.globalBatch, "Samples per step");
     command.add_option("--precision", options.precision,
                        "fp32, bf16, bf16-mixed, fp16-mixed or bf16-autocast (default: the file's)");
-    command.add_option("--optimizer", options.optimizer, "adamw (default) or sgd");
+    command.add_option("--optimizer", options.optimizer, "adamw (default), sgd or adamw-8bit (an estimate)");
     command.add_option("--lr", options.learningRate, "Learning rate (default 0.001)");
     command.add_option("--clip-norm", options.clipNorm,
                        "Clip the gradients to this norm, taken over all stages");
-    command.add_option("--loss", options.loss, "output, cross-entropy, causal-lm or mse");
+    command.add_option("--loss", options.loss, "output, cross-entropy, causal-lm, mse or file.py:function");
     command
         .add_option("--balance", options.balance,
                     "Place the cuts by parameters, memory, flops (default), layers or nodes")
         ->excludes("--split");
     command.get_option("--stages")->excludes("--split");
-    command.add_option(
-        "--for", options.target,
-        fmt::format("Keep to what an export target can express: {}", fmt::join(namesOf<Target>(), ", ")));
+    command.add_option("--for", options.target,
+                       fmt::format("Keep to what an export target can express, and estimate for it: {}",
+                                   fmt::join(namesOf<Target>(), ", ")));
     command
         .add_option("--from", options.layout,
                     "Start from a Megatron layout, a device_map or a vLLM partition: a file, or the text")
@@ -183,7 +209,9 @@ void addExplore(CLI::App& app, ExploreOptions& options) {
                 "The plan at other values of batch, seq or microbatches");
     command.add_flag("--fewest-devices", options.fewestDevices, "The fewest devices that fit");
     command.add_flag("--largest-batch", options.largestBatch, "The largest micro-batch that fits");
-    command.add_option("-o,--output", options.output, "Write the plan for one of the last two");
+    command.add_flag("--longest-context", options.longestContext, "The longest context whose cache fits");
+    command.add_flag("--most-sequences", options.mostSequences, "The most sequences whose cache fits");
+    command.add_option("-o,--output", options.output, "Write the plan for one of the last four");
     command.add_option("--host-memory", options.hostMemory, hostMemoryHelp);
     addMeasurements(command, options.plan.measurements);
     command.add_flag("--json", options.json, "Print one JSON object");
@@ -193,6 +221,8 @@ void addExplore(CLI::App& app, ExploreOptions& options) {
 void addCompare(CLI::App& app, CompareOptions& options) {
     CLI::App& command = *app.add_subcommand("compare", "Set the estimates of plans side by side");
     command.add_option("PLAN", options.files, "Plan files")->required();
+    command.add_option("--global-batch", options.globalBatch, "Estimate each at this many samples a step")
+        ->check(CLI::Range(int64_t{1}, int64_t{1} << 40).description(""));
     addTrust(command, options.plan.isTrusted);
     command.add_option("--python", options.plan.python, pythonHelp);
     addMeasurements(command, options.plan.measurements);
@@ -276,6 +306,8 @@ void addRun(CLI::App& app, RunOptions& options) {
                        "Write the last step's gradients (safetensors)");
     command.add_option("--save-weights", options.request.weightsFile,
                        "Write the final parameters and buffers (safetensors)");
+    command.add_option("--save-adapters", options.request.adaptersFolder,
+                       "Write the LoRA adapters alone (a PEFT folder)");
     command.add_option("--save-outputs", options.request.outputsFile,
                        "Write the last step's outputs, in inference (safetensors)");
     command.add_option("--trace", options.request.traceFile,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "app/cli/EstimateReport.h"
+#include "app/cli/JobFlags.h"
 #include "app/cli/Models.h"
 #include "core/export/Export.h"
 #include "core/remote/Protocol.h"
@@ -39,6 +40,7 @@ struct PlanOptions {
     std::string dataDegree;
     std::string expertDegree;
     std::string zeroStage;
+    std::optional<int> contextDegree;
     bool dividesSequence = false;
     std::vector<std::string> dims;
     std::string devices;
@@ -66,6 +68,8 @@ struct PlanOptions {
     bool keepsDeviceOrder = false;
     bool dropsOwnCheckpoints = false;
     bool isInference = false;
+    bool lacksPeerCopies = false;
+    JobOptions job;
     MeasurementOptions measurements;
     ReportOptions report;
 };
@@ -88,6 +92,8 @@ struct ExploreOptions {
     bool curve = false;
     bool fewestDevices = false;
     bool largestBatch = false;
+    bool longestContext = false;
+    bool mostSequences = false;
     bool json = false;
 };
 void exploreCommand(const ExploreOptions& options);
@@ -95,6 +101,7 @@ void exploreCommand(const ExploreOptions& options);
 struct CompareOptions {
     std::vector<std::string> files;
     PlanFileOptions plan; ///< For each of them.
+    std::optional<int64_t> globalBatch;
     bool json = false;
 };
 void compareCommand(const CompareOptions& options);

@@ -2,9 +2,13 @@
 
 #include "core/base/Text.h"
 #include "core/base/Units.h"
+#include "core/plan/Runtimes.h"
 #include "core/rewrite/BindSizes.h"
 #include "core/simulate/MemoryReport.h"
+#include "core/study/Generation.h"
+#include "core/study/Throughput.h"
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <ranges>
@@ -24,15 +28,13 @@ Json toJson(const MemoryUse& use) {
     return {{"weight_bytes", use.weightBytes},
             {"gradient_bytes", use.gradientBytes},
             {"optimizer_bytes", use.optimizerBytes},
-            {"activation_bytes", use.activationBytes}};
+            {"activation_bytes", use.activationBytes},
+            {"cache_bytes", use.cacheBytes}};
 }
 
 Json toJson(const Sharding& sharding) {
-    return {{"tp", sharding.tensor},
-            {"sp", sharding.sequence},
-            {"dp", sharding.data},
-            {"ep", sharding.expert},
-            {"zero", sharding.zero}};
+    return {{"tp", sharding.tensor}, {"sp", sharding.sequence}, {"dp", sharding.data},
+            {"ep", sharding.expert}, {"zero", sharding.zero},   {"cp", sharding.context}};
 }
 
 Json toJson(const Remedy& remedy) {
@@ -40,6 +42,31 @@ Json toJson(const Remedy& remedy) {
             {"flags", remedy.flags},
             {"step_seconds", remedy.stepSeconds},
             {"peak_bytes", remedy.peakBytes}};
+}
+
+Json orNull(std::optional<double> figure) {
+    return figure ? Json(*figure) : Json();
+}
+
+/// What every report of a plan has.
+Json throughputJson(const Evaluation& evaluation) {
+    const Plan& plan = evaluation.plan;
+    Json serving;
+    if (const std::optional<Generation> generation = generationOf(evaluation))
+        serving = {{"context", plan.serving.value().context},
+                   {"sequences", plan.serving.value().sequences},
+                   {"cache_bytes", generation->cacheBytes},
+                   {"prefill_seconds", generation->prefillSeconds},
+                   {"decode_seconds", generation->decodeSeconds},
+                   {"decode_tokens_per_second", generation->tokensPerSecond},
+                   {"longest_context", generation->longestContext},
+                   {"most_sequences", generation->mostSequences}};
+    return {{"runtime", plan.target ? choiceName(*plan.target) : "seamline"},
+            {"estimated_only", estimatedOnly(plan)},
+            {"global_batch", evaluation.samplesPerStep},
+            {"tokens_per_second", orNull(tokensPerSecond(evaluation))},
+            {"mfu", orNull(utilisationOf(evaluation))},
+            {"serving", serving}};
 }
 
 Json memoryJson(const Evaluation& evaluation, int device) {
@@ -107,16 +134,27 @@ void printStages(const Evaluation& evaluation) {
 
 void printDevices(const Evaluation& evaluation) {
     const Estimate& estimate = evaluation.estimate;
-    Table table(
-        {"Device", "Weights", "Gradients", "Optimizer", "Activations", "Peak", "Reserve", "Capacity", ""}, 1);
+    const bool serves = evaluation.plan.serving.has_value();
+    std::vector<std::string> headings = {"Device", "Weights", "Gradients", "Optimizer", "Activations",
+                                         "Peak",   "Reserve", "Capacity",  ""};
+    // Inference has no gradients and no optimizer, whose columns go to the cache.
+    const auto shown = [&](std::vector<std::string> cells, const std::string& cache) {
+        if (serves) {
+            cells.erase(cells.begin() + 2);
+            cells[2] = cache;
+        }
+        return cells;
+    };
+    Table table(shown(headings, "KV cache"), 1);
     for (int index = 0; index < count(estimate.devices); ++index) {
         const DeviceEstimate& device = estimate.devices[index];
-        table.add({fmt::format("{} {}", evaluation.ranksAt(index), device.spec.name),
-                   formatBytes(device.peak.weightBytes), formatBytes(device.peak.gradientBytes),
-                   formatBytes(device.peak.optimizerBytes), formatBytes(device.peak.activationBytes),
-                   formatBytes(device.peak.total()), formatBytes(device.spec.reserveBytes),
-                   formatBytes(device.spec.capacityBytes),
-                   device.spareBytes() >= 0 ? "fits" : formatBytes(-device.spareBytes()) + " over"});
+        table.add(shown({fmt::format("{} {}", evaluation.ranksAt(index), device.spec.name),
+                         formatBytes(device.peak.weightBytes), formatBytes(device.peak.gradientBytes),
+                         formatBytes(device.peak.optimizerBytes), formatBytes(device.peak.activationBytes),
+                         formatBytes(device.peak.total()), formatBytes(device.spec.reserveBytes),
+                         formatBytes(device.spec.capacityBytes),
+                         device.spareBytes() >= 0 ? "fits" : formatBytes(-device.spareBytes()) + " over"},
+                        formatBytes(device.peak.cacheBytes)));
     }
     table.print();
 }
@@ -159,7 +197,13 @@ void printAsTables(const Evaluation& evaluation, const ReportOptions& options) {
                evaluation.plan.isInference ? "inference" : choiceName(evaluation.plan.schedule),
                counted(evaluation.program.microbatches, "micro-batch"), evaluation.samplesPerSecond(),
                100 * estimate.idleFraction, estimate.fits() ? "fits" : "does not fit");
-    fmt::print("Time comes {}, and memory from rules{}.\n", estimate.timeSource(),
+    if (const std::string throughput = describeThroughput(evaluation);
+        !throughput.empty() && !evaluation.plan.serving)
+        fmt::print("That is {}.\n", throughput);
+    if (const std::optional<Generation> generation = generationOf(evaluation))
+        fmt::print("{}\n", fmt::join(generation->sentences(evaluation.plan.serving.value()), "\n"));
+    fmt::print("The figures predict {}. Time comes {}, and memory from rules{}.\n",
+               predictedRuntime(evaluation.plan), estimate.timeSource(),
                estimate.devices.front().costs->hasMeasuredScratch() ? " and measured scratch space" : "");
     if (estimate.devices.front().spec.reserveBytes > 0)
         fmt::print("The reserve is for a GPU's context and fragmentation. --reserve sets it.\n");
@@ -214,19 +258,30 @@ Json estimateJson(const Evaluation& evaluation, const ReportOptions& options, co
                  {"devices", devices},
                  {"stages", stages},
                  {"unknown_ops", evaluation.costs().unknownOperators()}};
+    json.update(throughputJson(evaluation));
     json.update(more);
     return json;
 }
 
 void printEstimate(const Evaluation& evaluation, const ReportOptions& options,
-                   const std::optional<Remedy>& remedy) {
+                   const std::optional<Remedy>& remedy, const std::vector<Remedy>& lighter) {
     for (const std::string& notice : evaluation.notices)
         printNotice(notice);
     if (options.json) {
-        printJson(estimateJson(evaluation, options, {{"suggestion", remedy ? toJson(*remedy) : Json()}}));
+        Json alternatives = Json::array();
+        for (const Remedy& other : lighter)
+            alternatives.push_back(toJson(other));
+        printJson(estimateJson(
+            evaluation, options,
+            {{"suggestion", remedy ? toJson(*remedy) : Json()}, {"alternatives", alternatives}}));
         return;
     }
     printAsTables(evaluation, options);
+    if (!lighter.empty())
+        fmt::print("On these devices, each of these would fit by {} less:\n",
+                   evaluation.plan.isInference ? "keeping" : "training or keeping");
+    for (const Remedy& other : lighter)
+        fmt::print("  {}: {}.\n", other.flags, other.effect(evaluation.estimate));
     if (remedy)
         fmt::print("{}, {}: {}.\n",
                    evaluation.estimate.fits() ? "The stages are uneven. To be faster" : "To fit",
@@ -238,17 +293,19 @@ Json briefJson(const Evaluation& evaluation) {
     int64_t peakBytes = 0;
     for (const DeviceEstimate& device : evaluation.estimate.devices)
         peakBytes = std::max(peakBytes, device.peak.total());
-    return {{"devices", plan.devices.size()},
-            {"batch", samplesPerMicrobatch(evaluation.graph())},
-            {"microbatches", evaluation.program.microbatches},
-            {"step_seconds", evaluation.estimate.stepSeconds},
-            {"samples_per_second", evaluation.samplesPerSecond()},
-            {"peak_bytes", peakBytes},
-            {"fits", evaluation.estimate.fits()},
-            {"schedule", choiceName(plan.schedule)},
-            {"cuts", plan.cuts},
-            {"checkpoints", plan.checkpoints},
-            {"offloads", plan.offloads}};
+    Json json = {{"devices", plan.devices.size()},
+                 {"batch", samplesPerMicrobatch(evaluation.graph())},
+                 {"microbatches", evaluation.program.microbatches},
+                 {"step_seconds", evaluation.estimate.stepSeconds},
+                 {"samples_per_second", evaluation.samplesPerSecond()},
+                 {"peak_bytes", peakBytes},
+                 {"fits", evaluation.estimate.fits()},
+                 {"schedule", choiceName(plan.schedule)},
+                 {"cuts", plan.cuts},
+                 {"checkpoints", plan.checkpoints},
+                 {"offloads", plan.offloads}};
+    json.update(throughputJson(evaluation));
+    return json;
 }
 
 } // namespace seamline

@@ -53,10 +53,12 @@ void addSweep(OpenPlan& open, const std::string& flag, bool asJson, Json& json) 
 } // namespace
 
 void exploreCommand(const ExploreOptions& options) {
-    if (!options.output.empty() && options.fewestDevices == options.largestBatch)
-        throw badInput("-o: writes the plan of --fewest-devices or of --largest-batch. Give one of them.");
-    const bool asksAll =
-        !options.curve && !options.fewestDevices && !options.largestBatch && options.sweeps.empty();
+    const int questions = int(options.fewestDevices) + int(options.largestBatch) +
+                          int(options.longestContext) + int(options.mostSequences);
+    if (!options.output.empty() && questions != 1)
+        throw badInput("-o: writes the plan of --fewest-devices, --largest-batch, --longest-context or "
+                       "--most-sequences. Give one of them.");
+    const bool asksAll = !options.curve && questions == 0 && options.sweeps.empty();
     OpenPlan open = openPlan(options.plan);
     const Evaluation given = withContext(options.plan.file, [&] { return open.study.evaluate(open.plan); });
     Planner planner(open.study, {.hostBytes = parseHostMemory(options.hostMemory)});
@@ -75,7 +77,10 @@ void exploreCommand(const ExploreOptions& options) {
         if (!options.output.empty())
             savePlan(found->plan, options.output);
         json[key] = briefJson(evaluation);
-        if (!options.json)
+        if (const std::optional<Serving>& serving = found->plan.serving; serving && !options.json)
+            fmt::print("{}: {} of {} tokens on {} ({}).\n", title, counted(serving->sequences, "sequence"),
+                       serving->context, formatDevices(found->plan.devices), outlineOf(found->plan));
+        else if (!options.json)
             fmt::print("{}: {} with micro-batches of {}, at {} a step and {:.1f} samples/s ({}).\n", title,
                        formatDevices(found->plan.devices), samplesPerMicrobatch(evaluation.graph()),
                        formatSeconds(found->score.seconds), evaluation.samplesPerSecond(),
@@ -101,6 +106,12 @@ void exploreCommand(const ExploreOptions& options) {
     else if (asksAll || options.largestBatch)
         answer("largest_batch", "Largest batch that fits",
                withContext("--largest-batch", [&] { return withLargestBatch(planner, open.plan); }));
+    if (options.longestContext || (asksAll && open.plan.serving))
+        answer("longest_context", "Longest context that fits",
+               withLargestCache(planner, open.plan, &Serving::context));
+    if (options.mostSequences || (asksAll && open.plan.serving))
+        answer("most_sequences", "Most sequences that fit",
+               withLargestCache(planner, open.plan, &Serving::sequences));
     if (options.json)
         printJson(json);
 }

@@ -5,13 +5,16 @@
 #include "core/base/Units.h"
 #include "core/export/ReadBack.h"
 #include "core/plan/PlanFile.h"
+#include "core/plan/Runtimes.h"
 #include "core/program/Schedules.h"
 #include "core/remote/Worker.h"
 #include "core/study/ChunkSearch.h"
 #include "core/study/Expressible.h"
+#include "core/study/Lighter.h"
 #include "core/study/Limits.h"
 #include "core/study/NodeTable.h"
 #include "core/target/Abilities.h"
+#include "core/trace/Source.h"
 
 namespace seamline {
 namespace {
@@ -20,6 +23,17 @@ template <typename Enum>
 void applyChoice(std::string_view flag, const std::string& word, Enum& choice) {
     if (!word.empty())
         choice = withContext(flag, [&] { return parseChoice<Enum>(word); });
+}
+
+bool namesFunction(const std::string& loss) {
+    return loss.find(".py") != std::string::npos;
+}
+
+TraceOptions traceOptionsOf(const PlanOptions& options) {
+    TraceOptions trace = options.model.traceOptions();
+    if (namesFunction(options.loss))
+        trace.loss = withContext("--loss", [&] { return lossFunctionAt(options.loss); });
+    return trace;
 }
 
 void applyBatch(const PlanOptions& options, Plan& plan) {
@@ -71,6 +85,13 @@ void applySharding(const PlanOptions& options, Plan& plan) {
     apply("--zero", options.zeroStage, 0, 3, sharding.zero, plan.openDegrees.zero);
     plan.openDegrees.data = plan.openDegrees.data || (plan.openDegrees.expert && options.dataDegree.empty());
     sharding.sequence = sharding.sequence || options.dividesSequence;
+    sharding.context = options.contextDegree.value_or(sharding.context);
+    // A script that is read back says for itself whether it has a distributed optimizer.
+    if (options.zeroStage.empty() && options.layout.empty()) {
+        plan = withUsualZero(plan);
+        if (plan.openDegrees.data && !plan.isInference)
+            plan.sharding.zero = runtimeOf(plan.target).usualZero;
+    }
 }
 
 bool findsChunks(const PlanOptions& options) {
@@ -96,7 +117,7 @@ void applyRewrites(const PlanOptions& options, Study& study, Plan& plan) {
 DeviceChoices chosenDevices(const PlanOptions& options, Plan plan, const Machine& machine) {
     if (!options.devices.empty())
         return withContext("--devices", [&] { return parseDevices(options.devices, machine); });
-    const int64_t width = int64_t{plan.sharding.tensor} * plan.sharding.data;
+    const int64_t width = int64_t{plan.sharding.tensor} * plan.sharding.data * plan.sharding.context;
     const auto forPipeline = [&](int64_t length) {
         if (length * width > mostDevices)
             throw badInput("the plan would take {} devices, and may have {}.", length * width, mostDevices);
@@ -119,6 +140,8 @@ void applyHardware(const PlanOptions& options, const Catalogue& catalogue, Devic
     if (options.devicesPerHost)
         withContext("--per-host", [&] { setDevicesPerHost(devices, *options.devicesPerHost); });
     for (DeviceChoice& device : devices) {
+        if (options.lacksPeerCopies)
+            device.hasPeerCopies = false;
         if (!options.link.empty())
             device.link = withContext("--link", [&] { return catalogue.link(options.link); });
         if (!options.network.empty())
@@ -131,7 +154,8 @@ void applySettings(const PlanOptions& options, Study& study, Plan& plan) {
     applySchedule(options, plan);
     applyChoice("--precision", options.precision, plan.precision);
     applyChoice("--optimizer", options.optimizer, plan.optimizer);
-    applyChoice("--loss", options.loss, plan.loss);
+    if (!namesFunction(options.loss))
+        applyChoice("--loss", options.loss, plan.loss);
     applyBatch(options, plan);
     plan.learningRate = options.learningRate.value_or(plan.learningRate);
     plan.clipNorm = options.clipNorm ? options.clipNorm : plan.clipNorm;
@@ -185,14 +209,15 @@ Plan searched(const PlanOptions& options, Study& study, const Plan& plan) {
 } // namespace
 
 void planCommand(const PlanOptions& options) {
-    Study study(options.model.reference, options.model.traceOptions(), options.measurements.machine(),
+    Study study(options.model.reference, traceOptionsOf(options), options.measurements.machine(),
                 options.model.context());
     Plan plan = study.defaultPlan();
     if (!options.target.empty())
         applyChoice("--for", options.target, plan.target.emplace());
     if (plan.target == Target::Accelerate)
         plan.microbatches = 1;
-    plan = withInference(plan, options.isInference || (plan.target && !abilitiesOf(*plan.target).trains));
+    plan = withInference(plan, options.isInference || options.job.serves() ||
+                                   (plan.target && !abilitiesOf(*plan.target).trains));
     applySettings(options, study, plan);
     applySharding(options, plan);
     plan.devices = chosenDevices(options, plan, study.machine());
@@ -204,6 +229,7 @@ void planCommand(const PlanOptions& options) {
     withContext(options.loss.empty() || plan.sharding.width() > 1 ? options.model.reference : "--loss",
                 [&] { study.subjectFor(plan); });
     applyRewrites(options, study, plan);
+    applyJob(options.job, study, plan);
     const Places& places = study.subjectFor(plan)->places;
     if (isConstrained(plan))
         withContext("--for", [&] { study.subjectFor(plan)->divisionFor(*plan.target); });
@@ -254,7 +280,8 @@ void planCommand(const PlanOptions& options) {
         printNotice("The model's first output is no loss, so the plan uses mse. Choose another with --loss.");
     if (searches && !options.report.json)
         fmt::print("Chosen: {}.\n\n", outlineOf(plan));
-    printEstimate(evaluation, options.report, options.isAuto ? std::nullopt : findRemedy(study, plan));
+    printEstimate(evaluation, options.report, options.isAuto ? std::nullopt : findRemedy(study, plan),
+                  lighterPlans(study, plan));
 }
 
 void estimateCommand(const EstimateOptions& options) {
@@ -271,7 +298,7 @@ void estimateCommand(const EstimateOptions& options) {
             printNotice("There is no edit to suggest, so the plan is written as it is.");
         savePlan(remedy ? remedy->plan : open.plan, options.suggestedFile);
     }
-    printEstimate(evaluation, options.report, remedy);
+    printEstimate(evaluation, options.report, remedy, lighterPlans(open.study, open.plan));
 }
 
 } // namespace seamline

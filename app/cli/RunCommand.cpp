@@ -3,6 +3,7 @@
 #include "core/base/Text.h"
 #include "core/base/Units.h"
 #include "core/plan/PlanFile.h"
+#include "core/plan/Runtimes.h"
 #include "core/remote/Worker.h"
 #include "core/study/Runs.h"
 #include "core/study/Study.h"
@@ -48,7 +49,7 @@ void printAsTable(const Measurement& measurement, const Evaluation& evaluation) 
     if (!measurement.gradientNorms.empty())
         table.add({"Last gradient norm", "", fmt::format("{:.6g}", measurement.gradientNorms.back())});
     table.print();
-    fmt::print("The estimated time comes {}.\n", estimate.timeSource());
+    fmt::print("The estimate is for Seamline's runtime, and its time comes {}.\n", estimate.timeSource());
     if (measurement.verification && measurement.verification->agrees)
         fmt::print(
             "Verified: in each step, {} match the uncut model.\n",
@@ -72,11 +73,13 @@ void runCommand(const RunOptions& options) {
     request.plan = options.devices.empty() ? rehearsal(plan, study.machine()) : withContext("--devices", [&] {
         return onLocalDevices(plan, options.devices, study.machine());
     });
-    if (options.devices.empty() && request.plan != plan)
+    if (options.devices.empty() && request.plan.devices != plan.devices)
         printNotice(fmt::format("This machine has no {}, so the plan runs on {}.",
                                 formatDevices(plan.devices), formatDevices(request.plan.devices)));
     requireSafeOutputs(request, {options.plan.file, study.model().file});
 
+    if (differsFromRun(plan))
+        printNotice(std::string(tracedKernelsNotice));
     const Evaluation evaluation = study.evaluate(request.plan);
     const Measurement measurement = runPlan(study, request, printingObserver());
     if (options.json)

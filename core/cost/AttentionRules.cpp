@@ -11,9 +11,9 @@ TensorType withHeadsSwapped(TensorType type) {
     return type;
 }
 
-class Attention {
+class AttentionRule {
 public:
-    explicit Attention(RuleContext& context)
+    explicit AttentionRule(RuleContext& context)
         : c(context), m_query(c.in("query")), m_key(c.in("key")), m_value(c.in("value")),
           m_rows(c.out().elements() / std::max<int64_t>(c.out().size(-1), 1)),
           m_scores(checkedProduct(m_rows, m_key.size(-2))), m_drops(c.node.number("dropout_p", 0) > 0) {}
@@ -180,7 +180,7 @@ private:
 } // namespace
 
 void addAttentionRules(RuleTable& table) {
-    table.add("scaled_dot_product_attention", [](RuleContext& c) { Attention(c).apply(); });
+    table.add("scaled_dot_product_attention", [](RuleContext& c) { AttentionRule(c).apply(); });
 }
 
 } // namespace seamline

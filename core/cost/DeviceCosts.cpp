@@ -1,5 +1,7 @@
 #include "core/cost/DeviceCosts.h"
 
+#include "core/cost/Quantized.h"
+
 namespace seamline {
 
 std::string_view Duration::basis() const {
@@ -33,9 +35,23 @@ bool DeviceCosts::scattersGradient(ValueId parameter) const {
     return m_graph.sharding.zero == 2 && m_graph.updateSharesOf(parameter) > 1;
 }
 
+bool DeviceCosts::reservesGradient(ValueId parameter) const {
+    return m_graph.habits.gradientBuffers || scattersGradient(parameter);
+}
+
+int64_t DeviceCosts::stateBytes(ValueId value) const {
+    const Value& state = m_graph.values[value];
+    return allocatedBytes(state.quantizedBits > 0 ? storedBytes(state) : m_table.bytes(value), kind());
+}
+
+int64_t DeviceCosts::wholeGradientBytes(ValueId parameter) const {
+    return m_graph.habits.gradientBuffers ? 4 * m_graph.type(parameter).elements() : m_table.bytes(parameter);
+}
+
 int64_t DeviceCosts::gradientBytes(ValueId parameter) const {
-    return allocatedBytes(
-        scattersGradient(parameter) ? updatedPartOf(parameter).bytes() : m_table.bytes(parameter), kind());
+    return allocatedBytes(scattersGradient(parameter) ? updatedPartOf(parameter).bytes()
+                                                      : wholeGradientBytes(parameter),
+                          kind());
 }
 
 Duration DeviceCosts::sending(const Traffic& traffic) const {
@@ -46,31 +62,41 @@ Duration DeviceCosts::sending(const Traffic& traffic) const {
                         link.isMeasured);
 }
 
-Duration DeviceCosts::oneWayAmongReplicas(ValueId parameter) const {
+Duration DeviceCosts::oneWayAmongReplicas(ValueId parameter, int64_t bytes) const {
     const Group group = m_graph.replicasOf(parameter);
-    return sending(Traffic::oneWay(group, m_graph.sharding.sizeOf(group), m_table.bytes(parameter)));
+    return sending(Traffic::oneWay(group, m_graph.sharding.sizeOf(group), bytes));
 }
 
 Duration DeviceCosts::scattering(ValueId parameter) const {
-    return scattersGradient(parameter) ? oneWayAmongReplicas(parameter) : Duration();
+    return scattersGradient(parameter) ? oneWayAmongReplicas(parameter, m_table.bytes(parameter))
+                                       : Duration();
 }
 
 Duration DeviceCosts::summing(ValueId parameter) const {
     if (scattersGradient(parameter) || m_graph.isGatheredToUse(parameter))
         return {};
-    return oneWayAmongReplicas(parameter) * (m_graph.updateSharesOf(parameter) > 1 ? 1 : 2);
+    return oneWayAmongReplicas(parameter, wholeGradientBytes(parameter)) *
+           (m_graph.updateSharesOf(parameter) > 1 ? 1 : 2);
 }
 
 Duration DeviceCosts::gathering(ValueId parameter) const {
-    return m_graph.updateSharesOf(parameter) > 1 ? oneWayAmongReplicas(parameter) : Duration();
+    return m_graph.updateSharesOf(parameter) > 1 ? oneWayAmongReplicas(parameter, m_table.bytes(parameter))
+                                                 : Duration();
 }
 
 void DeviceCosts::addTraffic() {
+    const auto add = [&](Duration& time, const PassCost& pass) {
+        for (const Traffic& traffic : pass.traffic) {
+            // A ring attention computes on one block while the next arrives.
+            if (traffic.group != Group::Context)
+                time += sending(traffic);
+            else if (sending(traffic).seconds > time.seconds)
+                time = sending(traffic);
+        }
+    };
     for (NodeId id = 0; id < count(m_nodes); ++id) {
-        for (const Traffic& traffic : m_table.node(id).forward.traffic)
-            m_nodes[id].forward += sending(traffic);
-        for (const Traffic& traffic : m_table.node(id).backward.traffic)
-            m_nodes[id].backward += sending(traffic);
+        add(m_nodes[id].forward, m_table.node(id).forward);
+        add(m_nodes[id].backward, m_table.node(id).backward);
     }
     for (ValueId id = 0; id < count(m_values); ++id)
         m_values[id].update = m_values[id].update * (1.0 / m_graph.updateSharesOf(id));
@@ -80,7 +106,13 @@ DeviceCosts::OptimizerBytes DeviceCosts::optimizerBytes(ValueId parameter) const
     const TensorType type = updatedPartOf(parameter);
     const int64_t bytes = allocatedBytes(m_update.stateBytes(type), kind());
     const int64_t counterBytes = m_update.moments() > 0 ? allocatedBytes(sizeof(float), kind()) : 0;
-    return {m_update.hasMaster(type) ? bytes : 0, m_update.moments() * bytes + counterBytes};
+    const int64_t momentBytes = m_update.optimizer == Optimizer::AdamW8Bit
+                                    ? allocatedBytes(quantizedMomentBytes(type.elements()), kind())
+                                    : bytes;
+    const int64_t masterBytes = m_update.hasMaster(type) ? bytes : 0;
+    // Gradients are widened in groups no larger than the largest.
+    return {masterBytes, m_update.moments() * momentBytes + counterBytes,
+            m_graph.habits.gradientBuffers ? 0 : masterBytes};
 }
 
 Duration DeviceCosts::moving(int64_t bytes) const {
@@ -121,6 +153,8 @@ void DeviceCosts::adopt(const Work& work, const MeasuredWork& measured) {
     }
     // Rules cannot know the workspace that cuDNN picks.
     const NodeCost& cost = m_table.node(work.id);
+    if (cost.isAssumed)
+        return;
     const MeasuredWork expected = expectedMemory(m_graph, m_table, work.id);
     const int64_t forwardExcess = std::max<int64_t>(measured.forwardPeakBytes - expected.forwardPeakBytes, 0);
     const int64_t backwardExcess =

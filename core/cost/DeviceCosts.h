@@ -55,9 +55,14 @@ public:
     Duration sum(ValueId value) const { return m_values[value].sum; }
     Duration update(ValueId value) const { return m_values[value].update; }
     Duration feed(ValueId value) const { return m_values[value].feed; }
+    /// What a rank keeps of a parameter, a buffer, a constant or a cache, as the device allocates it.
+    int64_t stateBytes(ValueId value) const;
+    bool isCache(ValueId value) const { return m_graph.values[value].isCache; }
     /// What a rank keeps of a parameter's gradient, as the device allocates it.
     int64_t gradientBytes(ValueId parameter) const;
-    /// Whether that is only a share, which exists from the start of a step, as under ZeRO 2.
+    /// Whether that exists from the start of a step.
+    bool reservesGradient(ValueId parameter) const;
+    /// Whether it is only a share, as under ZeRO 2.
     bool scattersGradient(ValueId parameter) const;
     // The traffic between a parameter's replicas: for each gradient of a pass, before the update and after
     // it.
@@ -74,6 +79,7 @@ public:
     struct OptimizerBytes {
         int64_t master = 0;
         int64_t moments = 0;
+        int64_t scratch = 0; ///< During the update.
     };
     OptimizerBytes optimizerBytes(ValueId parameter) const;
 
@@ -87,7 +93,8 @@ private:
     void estimate();
     void addTraffic();
     TensorType updatedPartOf(ValueId parameter) const;
-    Duration oneWayAmongReplicas(ValueId parameter) const;
+    int64_t wholeGradientBytes(ValueId parameter) const;
+    Duration oneWayAmongReplicas(ValueId parameter, int64_t bytes) const;
     void adopt(const Work& work, const MeasuredWork& measured);
 
     const Graph& m_graph;

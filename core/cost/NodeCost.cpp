@@ -1,5 +1,7 @@
 #include "core/cost/NodeCost.h"
 
+#include "core/cost/Fusions.h"
+#include "core/cost/Quantized.h"
 #include "core/cost/Rule.h"
 #include "core/graph/Operators.h"
 #include "core/graph/WeightOperands.h"
@@ -41,7 +43,8 @@ NodeCost defaultCost(const Graph& graph, NodeId id) {
         cost.forward.movedBytes = checkedSum(cost.forward.movedBytes, graph.type(output).bytes());
     cost.backward.movedBytes = cost.forward.movedBytes;
     for (const ValueId input : node.inputs)
-        cost.forward.movedBytes = checkedSum(cost.forward.movedBytes, graph.type(input).compactBytes());
+        if (!graph.values[input].isCache)
+            cost.forward.movedBytes = checkedSum(cost.forward.movedBytes, graph.type(input).compactBytes());
 
     // A tensor that is passed twice gets two gradients.
     const auto addGradient = [&](ValueId input) {
@@ -126,6 +129,7 @@ NodeCost costOf(const Graph& graph, NodeId id, const Backend& backend, const Siz
     }
     if (graph.sharding.width() > 1 && node.runsBackward)
         saveShardsOnly(graph, cost);
+    addUnpacking(graph, id, cost);
     return cost;
 }
 
@@ -153,6 +157,7 @@ std::vector<NodeCost> costsOf(const Graph& graph, const Backend& backend) {
             throw badInput("node {}: {}", graph.describe(id), error.what());
         }
     }
+    applyHabits(graph, costs);
     return costs;
 }
 
@@ -169,7 +174,7 @@ double secondsFor(const PassCost& pass, bool isHalfPrecision, const DeviceRates&
     const double arithmetic = static_cast<double>(pass.matmulFlops) / matmulRate +
                               static_cast<double>(pass.otherFlops) / rates.fp32FlopsPerSecond;
     const double traffic = static_cast<double>(pass.movedBytes) / rates.memoryBytesPerSecond;
-    return std::max(arithmetic, traffic) + pass.kernels * rates.launchSeconds;
+    return std::max(arithmetic * pass.workedShare, traffic) + pass.kernels * rates.launchSeconds;
 }
 
 } // namespace seamline

@@ -26,6 +26,7 @@ struct PassCost {
     int64_t scratchBytes = 0;
     int kernels = 1;
     std::vector<Traffic> traffic;
+    double workedShare = 1; ///< Of its FLOPs. Flash attention skips what a causal mask hides.
 };
 
 /// The gradient that a node hands back for one of its arguments.
@@ -47,6 +48,8 @@ struct SplitCost {
 struct NodeCost {
     /// False for an operator without a rule, or sizes that depend on the data. The counts are then zero.
     bool isKnown = true;
+    /// The figures are for a kernel that our runtime lacks, so no measurement replaces them.
+    bool isAssumed = false;
     PassCost forward;
     PassCost backward;
     SplitCost split;

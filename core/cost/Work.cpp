@@ -49,7 +49,8 @@ std::string callOf(const Graph& graph, NodeId id) {
     for (const Argument& argument : node.arguments) {
         // Which row a loop over time takes does not change the cost.
         const bool isPosition = node.baseName() == "select" && argument.name == "index";
-        if (const std::string text = describe(graph, id, argument); !text.empty() && !isPosition)
+        if (const std::string text = describe(graph, id, argument);
+            !text.empty() && !isPosition && argument.name != "cache")
             parts.push_back(argument.name + "=" + text);
     }
     for (const Graph& branch : node.branches)

@@ -24,7 +24,7 @@ struct UpdateMethod {
     bool usesMasters = false;
 
     static UpdateMethod of(const Plan& plan) { return {plan.optimizer, hasMasterWeights(plan.precision)}; }
-    int moments() const { return optimizer == Optimizer::AdamW ? 2 : 0; }
+    int moments() const { return optimizer == Optimizer::Sgd ? 0 : 2; }
     bool hasMaster(const TensorType& parameter) const { return usesMasters && bytesOf(parameter.dtype) < 4; }
     /// Of the master weight, if there is one, and of each moment.
     int64_t stateBytes(const TensorType& parameter) const {

@@ -46,7 +46,9 @@ DeviceRates GpuModel::sustained() const {
     return {.fp32FlopsPerSecond = fp32Teraflops * 1e12 * matmulEfficiency,
             .halfFlopsPerSecond = halfTeraflops * 1e12 * matmulEfficiency,
             .memoryBytesPerSecond = memoryGigabytesPerSecond * 1e9 * bandwidthEfficiency,
-            .launchSeconds = 5e-6};
+            .launchSeconds = 5e-6,
+            .peakFp32FlopsPerSecond = fp32Teraflops * 1e12,
+            .peakHalfFlopsPerSecond = halfTeraflops * 1e12};
 }
 
 bool GpuModel::describes(std::string_view productName, int64_t totalBytes) const {

@@ -30,6 +30,7 @@ struct GpuModel {
     LinkModel link; ///< To GPUs of its own kind.
     LinkModel bus;
     std::vector<std::string> sources;
+    bool hasPeerCopies = true; ///< Over its bus.
 
     int64_t memoryBytes() const;
     DeviceRates sustained() const;

@@ -34,7 +34,7 @@ LinkModel readLink(const Json& json, const Catalogue& catalogue) {
 GpuModel readGpu(const Json& json, const Catalogue& catalogue) {
     const ObjectReader reader(json, "a device",
                               {"name", "like", "title", "matches", "memory_gib", "fp32_tflops", "half_tflops",
-                               "memory_gb_per_s", "link", "bus", "sources"});
+                               "memory_gb_per_s", "link", "bus", "sources", "peer_to_peer"});
     const std::string name = readName(reader);
     return withContext(name, [&] {
         const GpuModel* base =
@@ -57,6 +57,8 @@ GpuModel readGpu(const Json& json, const Catalogue& catalogue) {
             gpu.bus = reader.has("bus") ? readLink(reader.at("bus"), catalogue) : catalogue.link("pcie-4");
         if (reader.has("link") || !base)
             gpu.link = reader.has("link") ? readLink(reader.at("link"), catalogue) : gpu.bus;
+        if (reader.has("peer_to_peer"))
+            gpu.hasPeerCopies = reader.get<bool>("peer_to_peer", "true or false");
         return gpu;
     });
 }
@@ -148,6 +150,8 @@ Json toJson(const GpuModel& gpu) {
                  {"memory_gb_per_s", gpu.memoryGigabytesPerSecond},
                  {"link", nameOrDefinition(gpu.link)},
                  {"bus", nameOrDefinition(gpu.bus)}};
+    if (!gpu.hasPeerCopies)
+        json["peer_to_peer"] = false;
     if (!gpu.sources.empty())
         json["sources"] = gpu.sources;
     return json;
@@ -169,6 +173,8 @@ Json toJson(const DeviceChoice& device) {
         json["link"] = nameOrDefinition(*device.link);
     if (device.network)
         json["network"] = nameOrDefinition(*device.network);
+    if (device.hasPeerCopies)
+        json["peer_to_peer"] = *device.hasPeerCopies;
     if (device.definition)
         json["definition"] = toJson(*device.definition);
     return json;
@@ -177,7 +183,7 @@ Json toJson(const DeviceChoice& device) {
 DeviceChoice deviceFromJson(const Json& json) {
     const ObjectReader reader(json, "a device",
                               {"name", "like", "product", "memory_bytes", "reserve_bytes", "host", "link",
-                               "network", "definition"});
+                               "network", "definition", "peer_to_peer"});
     DeviceChoice device{.name = reader.text("name")};
     if (reader.has("like"))
         device.like = reader.text("like");
@@ -193,6 +199,8 @@ DeviceChoice deviceFromJson(const Json& json) {
         device.link = readLink(reader.at("link"), Catalogue::builtIn());
     if (reader.has("network"))
         device.network = readLink(reader.at("network"), Catalogue::builtIn());
+    if (reader.has("peer_to_peer"))
+        device.hasPeerCopies = reader.get<bool>("peer_to_peer", "true or false");
     if (reader.has("definition"))
         device.definition = readGpu(reader.at("definition"), Catalogue::builtIn());
     return device;

@@ -37,9 +37,15 @@ LinkSpec linkBetween(const DeviceSpec& from, const DeviceSpec& to) {
         return *measured;
     if (from.name == to.name && (from.name == "cpu" || from.name.starts_with("cuda:")) && !from.hasChosenLink)
         return {"memory", from.rates.memoryBytesPerSecond / 2, 20e-6};
-    if (from.title == to.title || (from.hasChosenLink && to.hasChosenLink))
-        return slower(from.peerLink, to.peerLink);
-    return slower(from.bus, to.bus);
+    const bool usesPeerLinks = from.title == to.title || (from.hasChosenLink && to.hasChosenLink);
+    const LinkSpec direct = usesPeerLinks ? slower(from.peerLink, to.peerLink) : slower(from.bus, to.bus);
+    const bool joinsGpus = from.backend.kind == DeviceKind::Cuda && to.backend.kind == DeviceKind::Cuda;
+    const bool isBus = direct.name == from.bus.name || direct.name == to.bus.name;
+    if (!joinsGpus || !isBus || (from.hasPeerCopies && to.hasPeerCopies))
+        return direct;
+    // Two copies, one after the other.
+    return {direct.name + " through the host", 1 / (1 / from.bus.bytesPerSecond + 1 / to.bus.bytesPerSecond),
+            from.bus.latencySeconds + to.bus.latencySeconds};
 }
 
 std::string describe(const LinkSpec& link) {

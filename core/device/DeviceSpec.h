@@ -29,6 +29,9 @@ struct DeviceRates {
     double halfFlopsPerSecond = 1;
     double memoryBytesPerSecond = 1;
     double launchSeconds = 0;
+    // The data sheet's, which utilisation is a share of. Zero for a CPU.
+    double peakFp32FlopsPerSecond = 0;
+    double peakHalfFlopsPerSecond = 0;
 
     bool operator==(const DeviceRates&) const = default;
 };
@@ -63,6 +66,7 @@ struct DeviceSpec {
     LinkSpec bus;               ///< To any other device in its host.
     LinkSpec network;           ///< To other hosts.
     bool hasChosenLink = false; ///< The user has named the link, so no measurement replaces it.
+    bool hasPeerCopies = true;  ///< Otherwise what crosses its bus passes through the host's memory.
     /// If it stands for several ranks: what a collective gets in each of their groups.
     std::vector<LinkSpec> groupLinks;
 };

@@ -5,6 +5,8 @@
 #include "core/base/Units.h"
 #include "core/device/DeviceFile.h"
 
+#include <utility>
+
 namespace seamline {
 namespace {
 
@@ -64,7 +66,8 @@ DeviceSpec gpu(const DeviceChoice& device, const Machine& machine) {
 
                     .rates = model.sustained(),
                     .peerLink = model.link.sustained(),
-                    .bus = model.bus.sustained()};
+                    .bus = model.bus.sustained(),
+                    .hasPeerCopies = model.hasPeerCopies};
     if (device.isOn(machine)) {
         spec.title = machine.gpus[*device.gpuIndex()].productName;
         spec.capacityBytes = machine.gpus[*device.gpuIndex()].freeBytes;
@@ -214,8 +217,12 @@ std::vector<DeviceSpec> resolveDevices(const DeviceChoices& devices, const Machi
         spec.name = device.name;
         if (device.isOn(machine))
             spec.measured = machine.measurements.find(identityOf(device, machine, sharers));
-        if (spec.measured)
-            spec.rates = spec.measured->rates;
+        if (spec.measured) {
+            const DeviceRates nominal = std::exchange(spec.rates, spec.measured->rates);
+            spec.rates.peakFp32FlopsPerSecond = nominal.peakFp32FlopsPerSecond;
+            spec.rates.peakHalfFlopsPerSecond = nominal.peakHalfFlopsPerSecond;
+        }
+        spec.hasPeerCopies = device.hasPeerCopies.value_or(spec.hasPeerCopies);
         spec.capacityBytes = device.memoryBytes.value_or(spec.capacityBytes / sharers);
         const int64_t usualReserve = contextBytes / sharers + spec.capacityBytes / 100 * fragmentationPercent;
         spec.reserveBytes = device.reserveBytes.value_or(device.name == "cpu" ? 0 : usualReserve);

@@ -65,6 +65,7 @@ struct DeviceChoice {
     std::optional<int> host;
     std::optional<LinkModel> link; ///< Within its host.
     std::optional<LinkModel> network;
+    std::optional<bool> hasPeerCopies;
 
     /// N for "cuda:N".
     std::optional<int> gpuIndex() const;

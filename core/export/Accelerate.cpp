@@ -1,6 +1,7 @@
 #include "core/export/PythonCalls.h"
 #include "core/export/Quoting.h"
 #include "core/export/Writers.h"
+#include "core/study/Generation.h"
 #include "core/study/Placements.h"
 
 #include <nlohmann/json.hpp>
@@ -70,6 +71,16 @@ Json deviceMap(const Exported& from) {
     return map;
 }
 
+/// All sequences are prefilled together, in pieces of as many tokens as the plan's micro-batch has.
+std::string servingSettings(const Exported& from, int64_t length) {
+    const std::optional<Serving>& serving = from.plan().serving;
+    return !serving ? ""
+                    : fmt::format("\n# What its cache of keys and values has room for.\nSEQUENCES = {}\n"
+                                  "GENERATE = dict(max_length={}, prefill_chunk_size={})\n",
+                                  serving->sequences, serving->context,
+                                  std::max<int64_t>(from.batch() * length / serving->sequences, 1));
+}
+
 } // namespace
 
 void writeAccelerate(const Exported& from, Export& result) {
@@ -89,10 +100,24 @@ DTYPE = {}
 BATCH_SIZE = {}
 {})",
                      from.heading(result), pythonType(Conversion::of(from.plan()).weights), from.batch(),
-                     length ? fmt::format("SEQUENCE_LENGTH = {}\n", *length) : "")}};
+                     length ? fmt::format("SEQUENCE_LENGTH = {}\n", *length) + servingSettings(from, *length)
+                            : "")}};
     result.notes = {
-        "Use from_pretrained(..., device_map=DEVICE_MAP, dtype=DTYPE), or accelerate.dispatch_model.",
-        "The estimate is of one forward pass, without a cache of keys and values."};
+        "Use from_pretrained(..., device_map=DEVICE_MAP, dtype=DTYPE), or accelerate.dispatch_model."};
+    if (const std::optional<Generation> generation = generationOf(from.evaluation)) {
+        result.notes.emplace_back("Give generate() up to SEQUENCES prompts, and **GENERATE.");
+        std::ranges::copy(generation->sentences(from.plan().serving.value()),
+                          std::back_inserter(result.notes));
+    } else {
+        result.notes.emplace_back("The estimate is of one forward pass, without a cache of keys and values.");
+    }
+    if (const Quantization bits = from.plan().tuning.quantization; bits != Quantization::None)
+        result.notes.push_back(fmt::format("Also give it quantization_config=BitsAndBytesConfig({}).",
+                                           bits == Quantization::EightBit
+                                               ? "load_in_8bit=True"
+                                               : "load_in_4bit=True, bnb_4bit_use_double_quant=True"));
+    if (from.plan().tuning.lora)
+        result.notes.emplace_back("Then add your adapters with PeftModel.from_pretrained.");
     if (const int workers = cpuWorkers(from.plan().devices); workers > 0 && workers < from.devices())
         result.notes.emplace_back("accelerate only stores the weights of \"cpu\" there. Each module visits "
                                   "the first GPU to run, which needs room for it.");

@@ -2,10 +2,12 @@
 
 #include "core/base/Units.h"
 #include "core/export/Writers.h"
+#include "core/plan/Runtimes.h"
 #include "core/study/Expressible.h"
 #include "core/target/Abilities.h"
 
 #include <array>
+#include <utility>
 
 namespace seamline {
 namespace {
@@ -71,6 +73,15 @@ Export prepareExport(Study& study, const Evaluation& evaluation, Destination des
     try {
         const std::optional<Target> target = targetOf(destination);
         Nearest nearest = target ? nearestFor(study, evaluation.plan, *target) : Nearest{evaluation.plan};
+        // Another framework's habits say nothing about this one.
+        if (target && nearest.plan.target)
+            nearest.plan.target = target;
+        if (target == Target::PyTorch) {
+            requireRunnable(nearest.plan, "the script");
+            if (std::exchange(nearest.plan.serving, std::nullopt))
+                nearest.changes.emplace_back(
+                    "The KV cache is left out, since the script runs whole forward passes.");
+        }
         Export result{.destination = destination,
                       .fidelity = nearest.changes.empty() ? Fidelity::Exact : Fidelity::Approximated,
                       .changes = std::move(nearest.changes),

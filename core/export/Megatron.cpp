@@ -39,6 +39,8 @@ void writeMegatron(const Exported& from, Export& result) {
         flags.push_back(fmt::format("--tensor-model-parallel-size {}", sharding.tensor));
     if (sharding.sequence)
         flags.emplace_back("--sequence-parallel");
+    if (sharding.context > 1)
+        flags.push_back(fmt::format("--context-parallel-size {}", sharding.context));
     if (sharding.expert > 1)
         flags.push_back(fmt::format("--expert-model-parallel-size {}", sharding.expert));
     if (sharding.zero > 0)
@@ -56,7 +58,10 @@ void writeMegatron(const Exported& from, Export& result) {
         flags.push_back(fmt::format("--seq-length {}", *length));
     if (plan.precision != Precision::Fp32)
         flags.emplace_back(plan.precision == Precision::Fp16Mixed ? "--fp16"
+                           : from.graph().habits.gradientBuffers  ? "--bf16"
                                                                   : "--bf16 --grad-reduce-in-bf16");
+    if (from.graph().habits.fusedCrossEntropy)
+        flags.emplace_back("--cross-entropy-loss-fusion");
     flags.emplace_back(plan.optimizer == Optimizer::AdamW
                            ? "--optimizer adam --weight-decay 0.01"
                            : "--optimizer sgd --sgd-momentum 0 --weight-decay 0");
@@ -69,7 +74,7 @@ void writeMegatron(const Exported& from, Export& result) {
                                                      fmt::join(flags, "\n    "))}};
     result.notes = {"Source megatron_args.sh in bash, and add \"${SEAMLINE_ARGS[@]}\" after your model's and "
                     "data's arguments.",
-                    from.ranksNote(), std::string(ownKernelsNote)};
+                    from.ranksNote(), from.kernelsNote()};
 }
 
 } // namespace seamline

@@ -53,14 +53,16 @@ PlanTable deviceTableOf(const Evaluation& evaluation) {
                      {"reserve_bytes", "Reserve", Bytes},
                      {"capacity_bytes", "Capacity", Bytes},
                      {"offloaded_bytes", "Offloaded", Bytes},
-                     {"fits", "Fits", Text}}};
+                     {"fits", "Fits", Text},
+                     {"cache_bytes", "KV cache", Bytes}}};
     for (const DeviceSpec& spec : evaluation.ranks) {
         const DeviceEstimate& device = evaluation.estimateOf(count(table.rows));
         table.rows.push_back(
             {std::ssize(table.rows), spec.name, device.peak.weightBytes, device.peak.gradientBytes,
              device.peak.optimizerBytes, device.peak.activationBytes, device.peak.total(), spec.reserveBytes,
              spec.capacityBytes, device.hostBytes,
-             std::string(device.peak.total() <= spec.capacityBytes - spec.reserveBytes ? "yes" : "no")});
+             std::string(device.peak.total() <= spec.capacityBytes - spec.reserveBytes ? "yes" : "no"),
+             device.peak.cacheBytes});
     }
     return table;
 }

@@ -1,3 +1,4 @@
+#include "core/base/JsonReader.h"
 #include "core/base/Text.h"
 #include "core/export/LiveModelTables.h"
 #include "core/export/Quoting.h"
@@ -5,6 +6,8 @@
 #include "core/export/WeightsFile.h"
 #include "core/graph/InputRanges.h"
 #include "core/graph/Operators.h"
+#include "core/plan/PeftFolder.h"
+#include "core/shard/Adapters.h"
 
 #include <fmt/ranges.h>
 
@@ -36,6 +39,7 @@ std::string orderOf(const TensorType& type) {
 
 std::string settingsTable(const Exported& from) {
     const Plan& plan = from.plan();
+    const std::optional<Lora>& lora = plan.tuning.lora;
     const ValueId target = from.evaluation.subject->training.target;
     std::vector<std::string> devices(plan.devices.size());
     std::ranges::transform(plan.devices, devices.begin(),
@@ -51,6 +55,10 @@ std::string settingsTable(const Exported& from) {
     optimizer="{}",
     learning_rate={},
     clip_norm={},
+    freezes={},
+    lora_scale={},
+    starts_from_adapters={},
+    has_own_loss={},
 )
 )",
                        fmt::join(devices, ", "), plan.sharding.tensor, plan.sharding.data,
@@ -58,7 +66,9 @@ std::string settingsTable(const Exported& from) {
                        choiceName(plan.precision), pythonBool(!plan.isInference), choiceName(plan.loss),
                        target == none ? "None" : pythonString(from.graph().values[target].name),
                        choiceName(plan.optimizer), pythonFloat(plan.learningRate),
-                       plan.clipNorm ? pythonFloat(*plan.clipNorm) : "None");
+                       plan.clipNorm ? pythonFloat(*plan.clipNorm) : "None",
+                       pythonBool(lora || !plan.tuning.frozen.empty()), pythonFloat(lora ? lora->scale() : 0),
+                       pythonBool(lora && !lora->start.empty()), pythonBool(!plan.trace.loss.empty()));
 }
 
 std::string inputTables(const Graph& graph, const PythonSizes& sizes) {
@@ -86,7 +96,7 @@ std::string inputTables(const Graph& graph, const PythonSizes& sizes) {
 
 /// Further keyword arguments, for a value that rewrites have divided or made.
 std::string originOf(const Graph& graph, ValueId id) {
-    std::string text;
+    std::string text = graph.values[id].isAdapter ? ", adapter=True" : "";
     if (const auto held = graph.holdings.find(id); held != graph.holdings.end()) {
         text += ", share=" + tupleOf(held->second.gathered.value_or(graph.type(id).sizes));
         if (const Split& split = held->second.amongTensorRanks)
@@ -184,6 +194,22 @@ std::string stageTable(const Evaluation& evaluation, const PythonSizes& sizes) {
     return text + "]\n";
 }
 
+void addAdapters(const Exported& from, const Lora& lora, Export& result) {
+    Json config = Json::parse(peftConfigOf(from.plan(), loraTargetsOf(from.graph())));
+    if (const std::string base = config["base_model_name_or_path"]; base.starts_with('/'))
+        config["base_model_name_or_path"] = afterLast(base, '/');
+    result.files.push_back(
+        {.name = std::string(peftConfigFile), .text = config.dump(2) + "\n", .isSupport = true});
+    if (!lora.start.empty()) {
+        const Path file = Path(lora.start) / peftWeightsFile;
+        requireReadableFile(file);
+        result.files.push_back({.name = std::string(peftWeightsFile), .stream = [file](const ByteSink& sink) {
+                                    sink(readFile(file, std::filesystem::file_size(file)));
+                                }});
+    }
+    result.notes.emplace_back("train.py --save-adapters FOLDER writes the adapters alone, for PEFT.");
+}
+
 void addRuntime(std::vector<ExportFile>& files) {
     std::error_code error;
     std::set<Path> sources;
@@ -235,6 +261,8 @@ void writePyTorch(const Exported& from, Export& result) {
     if (!hasWeights)
         result.notes.emplace_back("The export has no weights. Give train.py --weights with a Hugging Face "
                                   "folder or a safetensors file.");
+    if (const std::optional<Lora>& lora = from.plan().tuning.lora)
+        addAdapters(from, *lora, result);
     if (from.plan().sharding.zero > 0)
         result.notes.emplace_back(
             "FSDP2 has buffers of its own, and under ZeRO 1 and 2 keeps a rank's piece of each "

@@ -99,9 +99,11 @@ std::vector<int> evenMegatronLayers(const Script& script, int devices, int layer
 /// The replicas are the plan's, since a script takes their number from its processes.
 void setSharding(Plan& plan, Sharding sharding) {
     sharding.data = std::lcm(std::max(sharding.data, plan.sharding.data), sharding.expert);
-    sharding.zero = sharding.data > 1 ? std::max(sharding.zero, plan.sharding.zero) : 0;
+    sharding.zero =
+        sharding.data > 1 || sharding.context > 1 ? std::max(sharding.zero, plan.sharding.zero) : 0;
     sharding.sequence = sharding.sequence && sharding.tensor > 1;
-    if (int64_t{sharding.tensor} * sharding.data > mostDevices)
+    if (sharding.context > mostDevices ||
+        int64_t{sharding.tensor} * sharding.data * sharding.context > mostDevices)
         throw badInput("it takes more than {} devices.", mostDevices);
     plan.sharding = sharding;
 }
@@ -112,7 +114,7 @@ void setSize(Study& study, Plan& plan, const std::string& name, std::optional<in
     const Graph& graph = study.subjectFor(plan)->graph();
     const int dim = name == "batch" ? 0 : 1;
     if (graph.inputs.empty() || graph.type(graph.inputs.front()).rank() <= dim ||
-        graph.type(graph.inputs.front()).size(dim) != *size)
+        graph.type(graph.inputs.front()).size(dim) * (dim == 1 ? plan.sharding.context : 1) != *size)
         plan.dims[name] = *size;
 }
 
@@ -156,13 +158,11 @@ std::optional<SharedRecompute> recomputeIn(const Script& script) {
 Plan withMegatron(Study& study, Plan plan, const std::string& text) {
     const Script script(text);
     const bool isScript = text.find("--") != std::string::npos;
-    if (script.number("--context-parallel-size").value_or(1) > 1)
-        throw badInput("it has --context-parallel-size, which a plan cannot express. Take that flag out.");
     if (isScript)
-        setSharding(plan,
-                    {script.number("--tensor-model-parallel-size").value_or(1), 1,
-                     script.number("--expert-model-parallel-size").value_or(1),
-                     int(script.has("--use-distributed-optimizer")), script.has("--sequence-parallel")});
+        setSharding(plan, {script.number("--tensor-model-parallel-size").value_or(1), 1,
+                           script.number("--expert-model-parallel-size").value_or(1),
+                           int(script.has("--use-distributed-optimizer")), script.has("--sequence-parallel"),
+                           script.number("--context-parallel-size").value_or(1)});
     const int given = plan.pipelineDevices();
     plan = withPipelineDevices(plan, given, study.machine());
     plan = withInference(plan, false);

@@ -4,6 +4,8 @@
 #include "core/export/Quoting.h"
 #include "core/export/Writers.h"
 #include "core/plan/PlanFile.h"
+#include "core/study/Generation.h"
+#include "core/study/Throughput.h"
 
 #include <fmt/ranges.h>
 
@@ -82,6 +84,10 @@ std::string settingsOf(const Exported& from) {
     row("Checkpoints", fmt::to_string(fmt::join(plan.checkpoints, ", ")));
     row("Offloads", fmt::to_string(fmt::join(plan.offloads, ", ")));
     row("For", plan.target ? choiceName(*plan.target) : "");
+    row("Predicts", predictedRuntime(plan));
+    row("Throughput", describeThroughput(from.evaluation));
+    if (const std::optional<Generation> generation = generationOf(from.evaluation))
+        row("Serving", fmt::to_string(fmt::join(generation->sentences(plan.serving.value()), " ")));
     return html + "</table>";
 }
 

@@ -92,6 +92,7 @@ def apply_plan(config):
     parallelism.num_pp_microbatches = {microbatches}
     parallelism.tensor_parallel_degree = {tp}
     parallelism.enable_sequence_parallel = {sp}
+    parallelism.context_parallel_degree = {cp}
     parallelism.expert_parallel_degree = {ep}
     parallelism.data_parallel_replicate_degree = {replicated}
     parallelism.data_parallel_shard_degree = {sharded}
@@ -115,7 +116,8 @@ def apply_plan(config):
              fmt::arg("microbatches", from.stages() > 1 ? from.microbatches() : 1),
              fmt::arg("remat", plan.checkpoints.empty() ? "None" : "FullActivationRematConfig()"),
              fmt::arg("tp", sharding.tensor), fmt::arg("sp", pythonBool(sharding.sequence)),
-             fmt::arg("ep", sharding.expert), fmt::arg("replicated", sharding.zero > 0 ? 1 : sharding.data),
+             fmt::arg("cp", sharding.context), fmt::arg("ep", sharding.expert),
+             fmt::arg("replicated", sharding.zero > 0 ? 1 : sharding.data),
              fmt::arg("sharded", sharding.zero > 0 ? sharding.data : 1),
              fmt::arg("reshard", sharding.zero == 3 ? "always" : "never"), fmt::arg("length", *length),
              fmt::arg("batch", from.batch()), fmt::arg("samples", from.evaluation.samplesPerStep),
@@ -126,7 +128,7 @@ def apply_plan(config):
     if (needsFile)
         result.files.push_back({"schedule.csv", from.scheduleCsv()});
     result.notes = {"In your recipe, return apply_plan(config). It is written for torchtitan 0.4.",
-                    from.ranksNote(), std::string(ownKernelsNote)};
+                    from.ranksNote(), from.kernelsNote()};
 }
 
 } // namespace seamline

@@ -1,9 +1,39 @@
 #include "core/export/Quoting.h"
 #include "core/export/Writers.h"
+#include "core/study/Generation.h"
 
 #include <fmt/ranges.h>
 
+#include <bit>
+#include <cmath>
+
 namespace seamline {
+
+namespace {
+
+std::string servingFlags(const Exported& from) {
+    const Plan& plan = from.plan();
+    std::string text;
+    const auto add = [&](const std::string& flags) { text += fmt::format("    {} \\\n", flags); };
+    if (plan.serving) {
+        add(fmt::format("--max-num-seqs {} --enable-chunked-prefill", plan.serving->sequences));
+        // vLLM keeps to this share of each device, and gives the cache what is left of it.
+        double share = 0.9;
+        for (const DeviceEstimate& device : from.evaluation.estimate.devices)
+            share = std::max(share, static_cast<double>(device.peak.total() + device.spec.reserveBytes / 2) /
+                                        static_cast<double>(device.spec.capacityBytes));
+        add(fmt::format("--gpu-memory-utilization {:.2f}", std::min(std::ceil(100 * share) / 100, 0.98)));
+    }
+    if (plan.tuning.quantization != Quantization::None)
+        add(plan.tuning.quantization == Quantization::FourBit ? "--quantization bitsandbytes"
+                                                              : "--quantization fp8");
+    if (plan.tuning.lora)
+        add(fmt::format("--enable-lora --max-lora-rank {}",
+                        std::bit_ceil(std::max<unsigned>(plan.tuning.lora->rank, 8))));
+    return text;
+}
+
+} // namespace
 
 void writeVllm(const Exported& from, Export& result) {
     const Plan& plan = from.plan();
@@ -27,6 +57,7 @@ void writeVllm(const Exported& from, Export& result) {
          {std::pair{"tensor", plan.sharding.tensor}, {"data", plan.sharding.data}})
         if (degree > 1)
             degrees += fmt::format(" --{}-parallel-size {}", kind, degree);
+    const std::string more = servingFlags(from);
     result.files = {
         {"serve.sh", fmt::format(R"(#!/bin/sh
 {}
@@ -36,18 +67,27 @@ exec vllm serve "${{MODEL:?Set MODEL to a Hugging Face repository or folder.}}" 
     --dtype {} \
     --max-model-len {} \
     --max-num-batched-tokens {} \
-    "$@"
+{}    "$@"
 )",
                                  from.heading(result), settings,
                                  fmt::join(from.evaluation.subject->divisionFor(Target::Vllm)
                                                .layersPerStage(from.evaluation.markers.cuts),
                                            ","),
-                                 from.devices(), degrees, torchNameOf(Conversion::of(plan).weights), *length,
-                                 checkedProduct(from.batch(), *length))}};
+                                 from.devices(), degrees, torchNameOf(Conversion::of(plan).weights),
+                                 plan.serving ? plan.serving->context : *length,
+                                 std::max(checkedProduct(from.batch(), *length),
+                                          plan.serving ? plan.serving->sequences : 0),
+                                 more)}};
     result.notes = {name.starts_with("hf:") ? "Start it with: ./serve.sh"
-                                            : "Start it with: MODEL=folder ./serve.sh",
-                    "The estimate is of one forward pass. vLLM fills the memory that is left with its cache "
-                    "of keys and values."};
+                                            : "Start it with: MODEL=folder ./serve.sh"};
+    if (const std::optional<Generation> generation = generationOf(from.evaluation))
+        std::ranges::copy(generation->sentences(plan.serving.value()), std::back_inserter(result.notes));
+    else
+        result.notes.emplace_back(
+            "The estimate is of one forward pass. vLLM fills the memory that is left with its "
+            "cache of keys and values.");
+    if (plan.tuning.lora)
+        result.notes.emplace_back("Add your adapters with: --lora-modules NAME=FOLDER");
 }
 
 } // namespace seamline

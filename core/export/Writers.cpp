@@ -2,21 +2,28 @@
 
 #include "core/base/Text.h"
 #include "core/base/Units.h"
+#include "core/graph/Attention.h"
+#include "core/study/Throughput.h"
 
 #include <fmt/ranges.h>
 
 namespace seamline {
 
 std::optional<int64_t> Exported::sequenceLength() const {
-    if (graph().inputs.empty())
-        return std::nullopt;
-    const TensorType& first = graph().type(graph().inputs.front());
-    return first.rank() == 2 && !isDifferentiable(first.dtype) ? std::optional(first.size(1)) : std::nullopt;
+    const int64_t tokens = tokensPerSample(graph());
+    return tokens > 0 ? std::optional(tokens) : std::nullopt;
 }
 
 std::string Exported::ranksNote() const {
     return fmt::format("Start it on {}, for {}.", counted(count(plan().devices), "rank"),
                        counted(plan().sharding.data, "replica"));
+}
+
+std::string Exported::kernelsNote() const {
+    return graph().habits == Habits()
+               ? std::string(ownKernelsNote)
+               : fmt::format("The estimate assumes the usual fused kernels of {}, with flash attention.",
+                             predictedRuntime(plan()));
 }
 
 std::string Exported::modelName() const {
@@ -36,8 +43,9 @@ std::string Exported::heading(const Export& result) const {
     peaks.reserve(evaluation.estimate.devices.size());
     for (const DeviceEstimate& device : evaluation.estimate.devices)
         peaks.push_back(formatBytes(device.peak.total()));
-    line(fmt::format("Estimated: {} a step, with peaks of {}", formatSeconds(evaluation.estimate.stepSeconds),
-                     fmt::join(peaks, ", ")));
+    line(fmt::format("Estimated: {} a step, with peaks of {}, for {}",
+                     formatSeconds(evaluation.estimate.stepSeconds), fmt::join(peaks, ", "),
+                     predictedRuntime(plan())));
     for (const std::string& change : result.changes)
         line("Approximated: " + change);
     if (!result.warning.empty())

@@ -20,6 +20,8 @@ struct Exported {
     std::optional<int64_t> sequenceLength() const;
     /// For a target that takes the number of replicas from that of its processes.
     std::string ranksNote() const;
+    /// Which kernels the estimate is for.
+    std::string kernelsNote() const;
     /// Without the folders of this machine.
     std::string modelName() const;
     /// Lines that start with "# ", and say what the files are for and what an approximation has changed.

@@ -22,6 +22,17 @@ Group Node::group() const {
     throw badInput("'{}' names no group of ranks.", name);
 }
 
+bool Node::isOneOf(std::string_view names) const {
+    const std::string_view own = baseName();
+    for (size_t start = 0; start < names.size();) {
+        const size_t end = std::min(names.find(' ', start), names.size());
+        if (names.substr(start, end - start) == own)
+            return true;
+        start = end + 1;
+    }
+    return false;
+}
+
 const Argument* Node::findArgument(std::string_view argumentName) const {
     const auto found = std::ranges::find(arguments, argumentName, &Argument::name);
     return found == arguments.end() ? nullptr : &*found;

@@ -2,6 +2,7 @@
 
 #include "core/base/Arithmetic.h"
 #include "core/graph/Formula.h"
+#include "core/graph/Habits.h"
 #include "core/graph/Sharding.h"
 #include "core/graph/TensorType.h"
 
@@ -89,6 +90,8 @@ struct Node {
     Group group() const;
     /// "linear" for "aten.linear.default". Operators of other namespaces keep theirs.
     std::string_view baseName() const;
+    /// Whether that is one of these, which are separated by spaces.
+    bool isOneOf(std::string_view names) const;
     const Argument* findArgument(std::string_view argumentName) const;
     /// The argument's value if it is present and a T, else null.
     template <typename T>
@@ -133,6 +136,9 @@ struct Value {
     bool isTrainable = false;
     bool isPersistent = true; ///< Part of the state dict.
     bool isReplaced = false;  ///< It has gone into a derived value, and no device holds it.
+    bool isAdapter = false;   ///< LoRA has added it, so the model's file lacks it.
+    bool isCache = false;     ///< It stands for the keys and values that an attention node keeps.
+    uint8_t quantizedBits = 0;
 
     // Derived by analyse().
     StorageId storage = none;
@@ -233,7 +239,11 @@ struct Graph {
     std::vector<NodeRange> ownCheckpoints; ///< Those that the model asks for.
     std::vector<ValueId> inputs;
     std::vector<ValueId> outputs;
+    // What a config says and a trace at one length cannot show.
+    std::map<std::string, int64_t> slidingWindows; ///< By the path of the attention's module.
+    std::optional<int64_t> mostPositions;
 
+    Habits habits;
     // From rewrites. With a sharding, the graph is what one rank runs.
     Sharding sharding;
     std::map<ValueId, Holding> holdings;

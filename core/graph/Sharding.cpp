@@ -20,12 +20,13 @@ int strideOf(const Sharding& sharding, Group group) {
 } // namespace
 
 std::string_view nameOf(Group group) {
-    constexpr std::array names = {"tensor", "data", "expert", "expert_data"};
+    constexpr std::array names = {"tensor", "data", "expert", "expert_data", "context"};
     return names.at(static_cast<size_t>(group));
 }
 
 int Sharding::sizeOf(Group group) const {
-    return std::array{tensor, data, expert, data / expert}.at(static_cast<size_t>(group));
+    return std::array{tensor, replicas(), expert, replicas() / expert, context}.at(
+        static_cast<size_t>(group));
 }
 
 int Sharding::indexIn(Group group, int rank) const {
@@ -43,6 +44,8 @@ std::string Sharding::toString() const {
     std::vector<std::string> words;
     if (tensor > 1)
         words.push_back(fmt::format("tp {}{}", tensor, sequence ? " with sp" : ""));
+    if (context > 1)
+        words.push_back(fmt::format("cp {}", context));
     if (data > 1)
         words.push_back(fmt::format("dp {}", data));
     if (expert > 1)

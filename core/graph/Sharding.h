@@ -10,8 +10,9 @@ enum class Group : uint8_t {
     Data,
     Expert,     ///< The replicas among which one set of experts is divided.
     ExpertData, ///< The replicas that hold the same experts.
+    Context,    ///< The replicas that each have a part of one sequence.
 };
-inline constexpr int groupCount = 4;
+inline constexpr int groupCount = 5;
 std::string_view nameOf(Group group);
 
 /// How many ranks run each stage, and what they divide among them.
@@ -24,9 +25,12 @@ struct Sharding {
     int expert = 1;
     int zero = 0;
     bool sequence = false;
+    int context = 1;
 
+    /// The ranks that hold the same weights. Context ranks are neighbours among them.
+    int replicas() const { return data * context; }
     /// The ranks at one place of the pipeline.
-    int width() const { return tensor * data; }
+    int width() const { return tensor * replicas(); }
     int sizeOf(Group group) const;
     /// The rank's position in its group.
     int indexIn(Group group, int rank) const;

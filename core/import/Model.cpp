@@ -62,6 +62,8 @@ Model readArchive(const Path& file) {
     Pt2Notes notes = Pt2Notes::read(archive);
     const Pt2State state(archive, entry == flatLayoutEntry ? "" : Path(entry).stem().string(), notes.ties);
     Graph graph = readPt2Graph(program, state);
+    graph.slidingWindows.insert(notes.windows.begin(), notes.windows.end());
+    graph.mostPositions = notes.positions;
     // Ours know the model's line, so they come first.
     graph.sizeConditions.insert(graph.sizeConditions.begin(), notes.conditions.begin(),
                                 notes.conditions.end());

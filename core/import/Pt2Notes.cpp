@@ -31,6 +31,11 @@ Pt2Notes Pt2Notes::read(const ZipArchive& archive) {
     if (Fields dims; json.root()["dims"].get(dims) == simdjson::SUCCESS)
         for (const auto [name, value] : dims)
             notes.dims[std::string(name)] = value;
+    if (Fields windows; json.root()["windows"].get(windows) == simdjson::SUCCESS)
+        for (const auto [path, value] : windows)
+            notes.windows[std::string(path)] = std::max<int64_t>(value, 1);
+    if (int64_t positions = 0; json.root()["positions"].get(positions) == simdjson::SUCCESS && positions > 0)
+        notes.positions = positions;
     for (const Element condition : optionalList(json.root(), "conditions"))
         notes.conditions.push_back(
             {Formula::parse(condition["formula"]), std::string(optionalText(condition, "source"))});

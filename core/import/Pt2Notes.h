@@ -11,6 +11,8 @@ struct Pt2Notes {
     std::string loss;
     std::vector<std::vector<std::string>> ties;
     SymbolValues dims;
+    SymbolValues windows;
+    std::optional<int64_t> positions;
     std::vector<SizeCondition> conditions;
     std::vector<std::string> notices;
 

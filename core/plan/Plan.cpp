@@ -22,7 +22,9 @@ const Vocabulary& vocabulary() {
         else if constexpr (std::is_same_v<Enum, Precision>)
             return {"precisions", {"fp32", "bf16", "bf16-mixed", "fp16-mixed", "bf16-autocast"}};
         else if constexpr (std::is_same_v<Enum, Optimizer>)
-            return {"optimizers", {"sgd", "adamw"}};
+            return {"optimizers", {"sgd", "adamw", "adamw-8bit"}};
+        else if constexpr (std::is_same_v<Enum, Quantization>)
+            return {"quantizations", {"none", "8-bit", "4-bit"}};
         else if constexpr (std::is_same_v<Enum, Cleanup>)
             return {"clean-up passes", {"dead", "common", "batchnorm", "constants", "matmuls"}};
         else if constexpr (std::is_same_v<Enum, Target>)
@@ -52,6 +54,8 @@ template const std::vector<std::string>& namesOf<Optimizer>();
 template const std::vector<std::string>& namesOf<Loss>();
 template const std::vector<std::string>& namesOf<Target>();
 template const std::vector<std::string>& namesOf<Cleanup>();
+template const std::vector<std::string>& namesOf<Quantization>();
+template Quantization parseChoice(std::string_view);
 template Cleanup parseChoice(std::string_view);
 template Target parseChoice(std::string_view);
 template Schedule parseChoice(std::string_view);
@@ -84,15 +88,18 @@ std::string outlineOf(const Plan& plan) {
 }
 
 void requireValidSharding(const Plan& plan) {
-    const auto& [tensor, data, expert, zero, sequence] = plan.sharding;
-    if (std::min({tensor, data, expert}) < 1 || int64_t{tensor} * data > mostDevices)
-        throw badInput("tp, dp and ep must be at least 1, and tp times dp at most {}.", mostDevices);
+    const auto& [tensor, data, expert, zero, sequence, context] = plan.sharding;
+    if (std::min({tensor, data, expert, context}) < 1 || int64_t{tensor} * data * context > mostDevices)
+        throw badInput("tp, cp, dp and ep must be at least 1, and tp times cp times dp at most {}.",
+                       mostDevices);
+    if (context > 1 && plan.isInference)
+        throw badInput("context parallelism (cp) is estimated for training only.");
     if (zero < 0 || zero > 3)
         throw badInput("ZeRO has the stages 0 to 3, and no {}.", zero);
     if (sequence && tensor == 1 && !plan.openDegrees.tensor)
         throw badInput(
             "sequence parallelism (sp) divides among tensor ranks, so it needs a tp of 2 or more.");
-    if (zero > 0 && data == 1 && !plan.openDegrees.data)
+    if (zero > 0 && data * context == 1 && !plan.openDegrees.data)
         throw badInput("ZeRO {} divides among replicas, so it needs a dp of 2 or more.", zero);
     if (data % expert != 0)
         throw badInput(
@@ -100,9 +107,10 @@ void requireValidSharding(const Plan& plan) {
             data);
     if (count(plan.devices) % plan.sharding.width() != 0)
         throw badInput(
-            "with tp {} and dp {}, each stage takes {} devices, and the plan has {}. Use a multiple "
+            "with tp {}{} and dp {}, each stage takes {} devices, and the plan has {}. Use a multiple "
             "of {}.",
-            tensor, data, plan.sharding.width(), plan.devices.size(), plan.sharding.width());
+            tensor, context > 1 ? fmt::format(", cp {}", context) : "", data, plan.sharding.width(),
+            plan.devices.size(), plan.sharding.width());
 }
 
 Plan withPipelineDevices(Plan plan, int length, const Machine& machine) {
@@ -117,6 +125,8 @@ Plan withInference(Plan plan, bool isInference) {
     if (std::exchange(plan.isInference, isInference) != isInference &&
         (plan.precision == Precision::Bf16 || plan.precision == Precision::Bf16Mixed))
         plan.precision = isInference ? Precision::Bf16 : Precision::Bf16Mixed;
+    if (!isInference)
+        plan.serving.reset();
     return plan;
 }
 

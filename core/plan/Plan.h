@@ -2,9 +2,11 @@
 
 #include "core/device/Machine.h"
 #include "core/graph/Formula.h"
+#include "core/graph/Habits.h"
 #include "core/graph/Sharding.h"
 #include "core/plan/Passes.h"
 #include "core/plan/TraceOptions.h"
+#include "core/plan/Tuning.h"
 
 #include <set>
 
@@ -21,7 +23,7 @@ enum class Schedule : uint8_t {
     Custom
 };
 enum class Precision : uint8_t { Fp32, Bf16, Bf16Mixed, Fp16Mixed, Bf16Autocast };
-enum class Optimizer : uint8_t { Sgd, AdamW };
+enum class Optimizer : uint8_t { Sgd, AdamW, AdamW8Bit };
 enum class Loss : uint8_t { Output, CrossEntropy, CausalLm, Mse };
 /// The optional passes over the graph, in the order in which they run.
 enum class Cleanup : uint8_t { Dead, Common, BatchNorm, Constants, Matmuls };
@@ -52,6 +54,17 @@ struct Chunk {
     std::string toString() const;
     bool operator==(const Chunk&) const = default;
 };
+
+/// What a decoder keeps a KV cache for.
+struct Serving {
+    int64_t context = 1; ///< The tokens of one sequence: its prompt and all that is generated.
+    int64_t sequences = 1;
+
+    bool operator==(const Serving&) const = default;
+};
+
+inline constexpr int64_t mostContext = int64_t{1} << 30;
+inline constexpr int64_t mostSequences = int64_t{1} << 20;
 
 /// The degrees that Auto plan chooses. It keeps the others.
 struct OpenDegrees {
@@ -92,6 +105,7 @@ struct Plan {
 
     std::vector<Chunk> chunks;
     std::set<Cleanup> cleanups;
+    Tuning tuning;
 
     DeviceChoices devices; ///< One for each rank.
     Sharding sharding;
@@ -108,8 +122,9 @@ struct Plan {
     Loss loss = Loss::Mse;
     /// Forward passes only, in evaluation mode. The optimizer and the loss then play no part.
     bool isInference = false;
+    std::optional<Serving> serving; ///< In inference only.
     PlanPins pins;
-    /// Edits and searches keep to what this framework can express.
+    /// Edits and searches keep to what this framework can express, and estimates take its habits.
     std::optional<Target> target;
 
     /// The length of the pipeline. Programs and estimates have one device for each of its places.

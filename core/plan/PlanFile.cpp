@@ -23,7 +23,19 @@ DeviceChoices readDevices(const Json& list) {
     return devices;
 }
 
-Json toJson(const TraceOptions& options) {
+/// A file called "hf:x" must not read back as a repository.
+std::string relativeTo(const Path& folder, const std::string& path) {
+    if (folder.empty())
+        return path;
+    const std::string relative = Path(path).lexically_proximate(folder).string();
+    return isNamedModel(relative) ? "./" + relative : relative;
+}
+
+std::string absoluteFrom(const Path& folder, const std::string& path) {
+    return (folder / path).lexically_normal().string();
+}
+
+Json toJson(const TraceOptions& options, const Path& folder) {
     Json json = Json::object();
     for (const InputSpec& input : options.inputs)
         json["inputs"].push_back(input.toString());
@@ -33,11 +45,14 @@ Json toJson(const TraceOptions& options) {
         json["weights"] = *options.weights;
     if (options.trustsRemoteCode)
         json["trust_remote_code"] = true;
+    if (!options.loss.empty())
+        json["loss"] = relativeTo(folder, options.loss);
     return json;
 }
 
-TraceOptions readTraceOptions(const Json& json) {
-    const ObjectReader reader(json, "'trace'", {"inputs", "settings", "weights", "trust_remote_code"});
+TraceOptions readTraceOptions(const Json& json, const Path& folder) {
+    const ObjectReader reader(json, "'trace'",
+                              {"inputs", "settings", "weights", "trust_remote_code", "loss"});
     TraceOptions options;
     for (const std::string& input : reader.texts("inputs"))
         options.setInput(InputSpec::parse(input));
@@ -48,6 +63,8 @@ TraceOptions readTraceOptions(const Json& json) {
         options.weights = reader.get<bool>("weights", "true or false");
     options.trustsRemoteCode =
         reader.has("trust_remote_code") && reader.get<bool>("trust_remote_code", "true or false");
+    if (reader.has("loss"))
+        options.loss = absoluteFrom(folder, reader.text("loss"));
     return options;
 }
 
@@ -78,6 +95,8 @@ Json shardingJson(const Plan& plan) {
                  {"dp", sharding.data},
                  {"ep", sharding.expert},
                  {"zero", sharding.zero}};
+    if (sharding.context > 1)
+        json["cp"] = sharding.context;
     for (const auto& [name, field] : openDegrees)
         if (plan.openDegrees.*field)
             json["auto"].push_back(name);
@@ -85,23 +104,41 @@ Json shardingJson(const Plan& plan) {
 }
 
 void readSharding(const Json& json, Plan& plan) {
-    const ObjectReader reader(json, "'sharding'", {"tp", "sp", "dp", "ep", "zero", "auto"});
+    const ObjectReader reader(json, "'sharding'", {"tp", "sp", "dp", "ep", "zero", "cp", "auto"});
     const auto degree = [&](const char* key) {
         return reader.has(key) ? static_cast<int>(reader.positive(key, mostDevices)) : 1;
     };
     const bool hasZero = reader.has("zero") && reader.at("zero") != 0;
-    plan.sharding = {degree("tp"), degree("dp"), degree("ep"),
+    plan.sharding = {degree("tp"),
+                     degree("dp"),
+                     degree("ep"),
                      hasZero ? static_cast<int>(reader.positive("zero", 3)) : 0,
-                     reader.has("sp") && reader.get<bool>("sp", "true or false")};
+                     reader.has("sp") && reader.get<bool>("sp", "true or false"),
+                     degree("cp")};
     for (const std::string& word : reader.texts("auto"))
         plan.openDegrees.*openDegrees.at(choose(word, {"tp", "dp", "ep", "zero"}, "degrees")).second = true;
     requireValidSharding(plan);
 }
 
-/// A file called "hf:x" must not read back as a repository.
-std::string relativeTo(const Path& folder, const std::string& model) {
-    const std::string relative = Path(model).lexically_proximate(folder).string();
-    return isNamedModel(relative) ? "./" + relative : relative;
+Json toJson(const Lora& lora, const Path& folder) {
+    Json json = {{"rank", lora.rank}};
+    if (!lora.targets.empty())
+        json["targets"] = lora.targets;
+    if (lora.alpha)
+        json["alpha"] = *lora.alpha;
+    if (lora.dropout > 0)
+        json["dropout"] = lora.dropout;
+    if (!lora.start.empty())
+        json["adapters"] = relativeTo(folder, lora.start);
+    return json;
+}
+
+Lora readLora(const Json& json, const Path& folder) {
+    const ObjectReader reader(json, "'lora'", {"rank", "targets", "alpha", "dropout", "adapters"});
+    return {static_cast<int>(reader.positive("rank", mostLoraRank)), reader.texts("targets"),
+            reader.has("alpha") ? std::optional(reader.get<double>("alpha", "a number")) : std::nullopt,
+            reader.has("dropout") ? reader.get<double>("dropout", "a number") : 0,
+            reader.has("adapters") ? absoluteFrom(folder, reader.text("adapters")) : ""};
 }
 
 Path folderOf(const Path& file) {
@@ -111,7 +148,6 @@ Path folderOf(const Path& file) {
 } // namespace
 
 std::string planToText(const Plan& plan, const Path& folder) {
-    const bool isRelative = !folder.empty() && !isNamedModel(plan.model);
     Json devices = Json::array();
     for (const DeviceChoice& device : plan.devices)
         devices.push_back(toJson(device));
@@ -119,7 +155,7 @@ std::string planToText(const Plan& plan, const Path& folder) {
         {"format", format.name},
         {"version", format.version},
         {"model",
-         {{"path", isRelative ? relativeTo(folder, plan.model) : plan.model},
+         {{"path", isNamedModel(plan.model) ? plan.model : relativeTo(folder, plan.model)},
           {"fingerprint", plan.fingerprint}}},
         {"dims", plan.dims},
         {"cuts", plan.cuts},
@@ -132,7 +168,7 @@ std::string planToText(const Plan& plan, const Path& folder) {
         {"loss", choiceName(plan.loss)},
     };
     if (plan.trace != TraceOptions())
-        json["model"]["trace"] = toJson(plan.trace);
+        json["model"]["trace"] = toJson(plan.trace, folder);
     if (!plan.offloads.empty())
         json["offloads"] = plan.offloads;
     if (plan.sharding != Sharding() || plan.openDegrees.any())
@@ -141,6 +177,14 @@ std::string planToText(const Plan& plan, const Path& folder) {
         json["chunks"].push_back(chunk.toString());
     for (const Cleanup cleanup : plan.cleanups)
         json["clean"].push_back(choiceName(cleanup));
+    if (!plan.tuning.frozen.empty())
+        json["frozen"] = plan.tuning.frozen;
+    if (plan.tuning.lora)
+        json["lora"] = toJson(*plan.tuning.lora, folder);
+    if (plan.tuning.quantization != Quantization::None)
+        json["quantize"] = choiceName(plan.tuning.quantization);
+    if (plan.serving)
+        json["serving"] = {{"context", plan.serving->context}, {"sequences", plan.serving->sequences}};
     if (plan.schedule == Schedule::Custom)
         json["passes"] = formatPassOrder(plan.customOrder);
     if (plan.clipNorm)
@@ -167,22 +211,22 @@ Plan planFromText(std::string_view text, const Path& folder) {
     if (!format.matches(json))
         throw badInput("this JSON file is not a Seamline plan. Make one with `seamline plan`.");
     format.refuseNewer(json);
-    const ObjectReader reader(json, "the plan",
-                              {"format",      "version",   "model",         "dims",         "cuts",
-                               "checkpoints", "devices",   "schedule",      "microbatches", "global_batch",
-                               "precision",   "optimizer", "learning_rate", "loss",         "inference",
-                               "offloads",    "passes",    "clip_norm",     "pinned",       "for",
-                               "sharding",    "chunks",    "clean"});
+    const ObjectReader reader(
+        json, "the plan",
+        {"format",    "version",      "model",        "dims",      "cuts",      "checkpoints",   "devices",
+         "schedule",  "microbatches", "global_batch", "precision", "optimizer", "learning_rate", "loss",
+         "inference", "offloads",     "passes",       "clip_norm", "pinned",    "for",           "sharding",
+         "chunks",    "clean",        "frozen",       "lora",      "quantize",  "serving"});
     reader.positive("version");
 
     Plan plan;
     const ObjectReader model(reader.at("model"), "'model'", {"path", "fingerprint", "trace"});
     plan.model = model.text("path");
     if (!isNamedModel(plan.model))
-        plan.model = (folder / plan.model).lexically_normal().string();
+        plan.model = absoluteFrom(folder, plan.model);
     plan.fingerprint = model.text("fingerprint");
     if (model.has("trace"))
-        plan.trace = readTraceOptions(model.at("trace"));
+        plan.trace = readTraceOptions(model.at("trace"), folder);
     if (reader.has("dims")) {
         std::vector<std::string> names;
         for (const auto& item : reader.at("dims").items())
@@ -203,6 +247,16 @@ Plan planFromText(std::string_view text, const Path& folder) {
         plan.chunks.push_back(withContext("'chunks'", [&] { return Chunk::parse(chunk); }));
     for (const std::string& cleanup : reader.texts("clean"))
         plan.cleanups.insert(parseChoice<Cleanup>(cleanup));
+    plan.tuning.frozen = reader.texts("frozen");
+    if (reader.has("lora"))
+        plan.tuning.lora = readLora(reader.at("lora"), folder);
+    if (reader.has("quantize"))
+        plan.tuning.quantization = parseChoice<Quantization>(reader.text("quantize"));
+    if (reader.has("serving")) {
+        const ObjectReader serving(reader.at("serving"), "'serving'", {"context", "sequences"});
+        plan.serving = {serving.positive("context", mostContext),
+                        serving.positive("sequences", mostSequences)};
+    }
     plan.schedule = parseChoice<Schedule>(reader.text("schedule"));
     if (reader.has("passes") != (plan.schedule == Schedule::Custom))
         throw badInput("'passes' belongs with the schedule 'custom', and with no other.");

@@ -15,6 +15,11 @@ bool isNamedModel(std::string_view reference);
 /// The files that a reference stands for, with links followed. Nothing may overwrite them.
 std::vector<Path> filesOfModel(const std::string& reference);
 
+/// The file of "file.py:name".
+inline Path pythonFileOf(const std::string& reference) {
+    return reference.substr(0, reference.rfind(".py:") + 3);
+}
+
 /// An example input to trace a model on.
 struct InputSpec {
     std::string name;
@@ -35,6 +40,8 @@ struct TraceOptions {
     /// If unset, only a small model keeps its weights.
     std::optional<bool> weights;
     bool trustsRemoteCode = false;
+    /// "file.py:function", with an absolute path. The trace then ends in that loss.
+    std::string loss;
 
     /// Adds an input, or replaces its namesake.
     void setInput(InputSpec input);

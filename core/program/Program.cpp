@@ -53,7 +53,7 @@ void endStep(Program& program, const Sharding& sharding, bool needsNorm) {
                 actions.back().kind != Kind::SumSharedGradients)
                 actions.push_back({Kind::SumSharedGradients});
     for (DeviceProgram& device : program.devices) {
-        if (sharding.data > 1)
+        if (sharding.replicas() > 1)
             device.actions.push_back({Kind::SumReplicas});
         if (needsNorm)
             device.actions.push_back({Kind::ReduceNorm});

@@ -116,7 +116,8 @@ std::string encode(const RunRequest& request) {
                  {"inputs", request.inputsFile},
                  {"gradients", request.gradientsFile},
                  {"weights", request.weightsFile},
-                 {"outputs", request.outputsFile}});
+                 {"outputs", request.outputsFile},
+                 {"adapters", request.adaptersFolder}});
 }
 
 RunRequest decodeRequest(std::string_view text) {
@@ -132,7 +133,8 @@ RunRequest decodeRequest(std::string_view text) {
             json.at("inputs"),
             json.at("gradients"),
             json.at("weights"),
-            json.at("outputs")};
+            json.at("outputs"),
+            json.at("adapters")};
 }
 
 std::string encode(const MeasureRequest& request) {

@@ -25,6 +25,7 @@ struct RunRequest {
     std::string gradientsFile;
     std::string weightsFile;
     std::string outputsFile;
+    std::string adaptersFolder; ///< Optional, for PEFT.
 };
 
 struct MeasureRequest {

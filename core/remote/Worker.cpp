@@ -3,6 +3,8 @@
 #include "core/base/Arithmetic.h"
 #include "core/base/Text.h"
 #include "core/device/UserFiles.h"
+#include "core/plan/PeftFolder.h"
+#include "core/plan/Runtimes.h"
 #include "core/remote/WorkerProcess.h"
 
 #include <algorithm>
@@ -62,6 +64,7 @@ Machine detectMachine() {
 }
 
 Plan rehearsal(Plan plan, const Machine& machine) {
+    plan = onTracedKernels(std::move(plan));
     if (std::ranges::all_of(plan.devices, [&](const DeviceChoice& device) { return device.isOn(machine); }))
         return plan;
     const DeviceChoices local = localDevices(machine, count(plan.devices));
@@ -71,6 +74,7 @@ Plan rehearsal(Plan plan, const Machine& machine) {
 }
 
 Plan onOwnHardware(Plan plan, const Machine& machine) {
+    plan = onTracedKernels(std::move(plan));
     const DeviceChoices gpus = localDevices(machine, count(machine.gpus));
     size_t turn = 0;
     for (DeviceChoice& device : plan.devices) {
@@ -94,6 +98,7 @@ Plan onOwnHardware(Plan plan, const Machine& machine) {
 }
 
 Plan onLocalDevices(Plan plan, std::string_view text, const Machine& machine) {
+    plan = onTracedKernels(std::move(plan));
     const DeviceChoices devices = parseDevices(text, machine);
     for (const DeviceChoice& device : devices)
         if (!device.isOn(machine))
@@ -106,12 +111,36 @@ Plan onLocalDevices(Plan plan, std::string_view text, const Machine& machine) {
     return plan;
 }
 
+namespace {
+
+void requireAdaptersFolder(const RunRequest& request) {
+    const std::optional<Lora>& lora = request.plan.tuning.lora;
+    if (!lora)
+        throw badInput("only a plan with LoRA has adapters to save. Make one with --lora.");
+    const Path folder = resolvedPath(Path(request.adaptersFolder) / peftWeightsFile).parent_path();
+    std::error_code ignored;
+    if (folder == lora->start)
+        throw badInput("{}: holds the adapters that the plan starts from. Choose another folder.",
+                       request.adaptersFolder);
+    if (std::filesystem::exists(folder / "config.json", ignored))
+        throw badInput("{}: holds a model, which would then load with the adapters. Choose another folder.",
+                       request.adaptersFolder);
+    requireWritablePath(std::filesystem::exists(folder, ignored) ? folder / peftWeightsFile : folder);
+}
+
+} // namespace
+
 void requireSafeOutputs(const RunRequest& request, std::vector<Path> precious) {
     if (!request.outputsFile.empty() && !request.plan.isInference)
         throw badInput("only a plan for inference has outputs to save. Make one with --inference.");
     if (!request.gradientsFile.empty() && request.plan.isInference)
         throw badInput("a plan for inference has no gradients to save.");
+    requireRunnable(request.plan, "a run");
+    if (!request.adaptersFolder.empty())
+        requireAdaptersFolder(request);
     precious.emplace_back(request.inputsFile);
+    if (const std::optional<Lora>& lora = request.plan.tuning.lora; lora && !lora->start.empty())
+        precious.push_back(Path(lora->start) / peftWeightsFile);
     std::ranges::copy(filesOfModel(request.plan.model), std::back_inserter(precious));
     for (const std::string& output :
          {request.gradientsFile, request.weightsFile, request.outputsFile, request.traceFile}) {
@@ -138,6 +167,7 @@ Measurement runInWorker(const RunRequest& request, const Board& board, const Run
 
 MeasureOutcome measureInWorker(const MeasureRequest& request, const RunObserver& observer,
                                const std::stop_token& stop) {
+    requireRunnable(request.plan, "a measurement");
     return ask<MeasureOutcome>("measure", encode(request), observer, stop);
 }
 

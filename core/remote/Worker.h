@@ -12,6 +12,8 @@ namespace seamline {
 /// there is a CUDA one.
 Machine detectMachine();
 
+// Each of the next three gives a plan on the traced kernels, which are all that a worker has.
+
 /// The plan on devices that this machine has. Those of other hardware are replaced by local ones, and
 /// only a capacity that the user set carries over.
 Plan rehearsal(Plan plan, const Machine& machine);

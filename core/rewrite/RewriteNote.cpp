@@ -17,7 +17,7 @@ std::string RewriteNote::toString() const {
 }
 
 std::string_view nameOf(RewriteNote::Kind kind) {
-    constexpr std::array names = {"cleaned", "divided", "replicated", "assumed", "chunked"};
+    constexpr std::array names = {"cleaned", "divided", "replicated", "assumed", "chunked", "tuned"};
     return names.at(static_cast<size_t>(kind));
 }
 

@@ -8,7 +8,7 @@ namespace seamline {
 
 /// What a rewrite has done, or could not do.
 struct RewriteNote {
-    enum class Kind : uint8_t { Cleaned, Divided, Replicated, Assumed, Chunked };
+    enum class Kind : uint8_t { Cleaned, Divided, Replicated, Assumed, Chunked, Tuned };
 
     Kind kind = Kind::Cleaned;
     std::string text;

@@ -15,8 +15,8 @@ namespace {
 
 /// Whole, on the host, and before it is rounded to the plan's precision.
 at::Tensor readWhole(WeightReader& reader, const Model& model, const Graph& graph, ValueId id) {
-    Value stored = model.graph->values[id];
-    if (!stored.payload)
+    Value stored = storedValue(model, graph, id);
+    if (!stored.payload && !stored.isAdapter)
         stored.type.dtype = graph.type(id).dtype;
     return reader.read(stored, c10::kCPU);
 }
@@ -99,12 +99,12 @@ void Pipeline::loadWeights(const Model& model, uint64_t seed) {
     m_model = &model;
     m_seed = seed;
     onEachDevice([&](DeviceRunner& runner) {
-        WeightReader reader(model, seed);
+        WeightReader reader(model, seed, m_evaluation.plan);
         load(
             runner, [&](ValueId id) { return readWhole(reader, model, graph(), id); },
             [&](ValueId id) {
-                const Value& stored = model.graph->values[id];
-                return !stored.payload || stored.type.dtype == graph().type(id).dtype
+                const Value stored = storedValue(model, graph(), id);
+                return !stored.isAdapter && (!stored.payload || stored.type.dtype == graph().type(id).dtype)
                            ? reader.read(graph().values[id], runner.device().location())
                            : at::Tensor();
             });

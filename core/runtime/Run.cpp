@@ -2,10 +2,13 @@
 
 #include "core/base/Statistics.h"
 #include "core/base/Units.h"
+#include "core/plan/PeftFolder.h"
+#include "core/plan/Runtimes.h"
 #include "core/runtime/ChromeTrace.h"
 #include "core/runtime/LossScale.h"
 #include "core/runtime/Verifier.h"
 #include "core/runtime/Weights.h"
+#include "core/shard/Adapters.h"
 
 #include <chrono>
 
@@ -34,11 +37,12 @@ void requireHostMemory(const Evaluation& evaluation, const std::optional<Evaluat
 NamedTensors weightsOf(const Pipeline& pipeline, const Graph& graph, const Model& model, uint64_t seed) {
     WeightReader reader(model, seed);
     NamedTensors weights;
-    for (ValueId id = 0; id < count(model.graph->values); ++id) {
+    for (ValueId id = 0; id < count(graph.values); ++id) {
         const Value& value = graph.values[id];
-        const Value& stored = model.graph->values[id];
-        if (value.stateNames.empty() || !value.isPersistent)
+        if (value.stateNames.empty() || !value.isPersistent ||
+            (id >= count(model.graph->values) && !value.isAdapter))
             continue;
+        const Value stored = storedValue(model, graph, id);
         const bool isUntouched = !value.isTrainable && graph.storageOf(id).lastWrite == none;
         const at::Tensor tensor =
             isUntouched && stored.payload && stored.type.dtype != value.type.dtype
@@ -62,6 +66,19 @@ NamedTensors gradientsOf(const Pipeline& pipeline, const Graph& graph) {
     return gradients;
 }
 
+void saveAdapters(const Pipeline& pipeline, const Graph& graph, const RunRequest& request) {
+    NamedTensors adapters;
+    for (ValueId id = 0; id < count(graph.values); ++id)
+        if (graph.values[id].isAdapter)
+            adapters[std::string(peftPrefix) + graph.values[id].stateNames.front()] =
+                pipeline.weightOf(id).detach().cpu().to(at::kFloat);
+    const Path folder = request.adaptersFolder;
+    const std::string config = peftConfigOf(request.plan, loraTargetsOf(graph));
+    std::filesystem::create_directories(folder);
+    writeSafetensors(folder / peftWeightsFile, adapters);
+    writeFileAtomically(folder / peftConfigFile, {config});
+}
+
 void save(const Pipeline& pipeline, const Graph& graph, const Model& model, const RunRequest& request) {
     if (!request.outputsFile.empty()) {
         NamedTensors outputs;
@@ -69,6 +86,8 @@ void save(const Pipeline& pipeline, const Graph& graph, const Model& model, cons
             outputs.emplace(fmt::format("output_{}", outputs.size()), output);
         writeSafetensors(request.outputsFile, outputs);
     }
+    if (!request.adaptersFolder.empty())
+        saveAdapters(pipeline, graph, request);
     if (!request.gradientsFile.empty())
         writeSafetensors(request.gradientsFile, gradientsOf(pipeline, graph));
     if (!request.weightsFile.empty())
@@ -134,6 +153,7 @@ private:
 
 Measurement train(const RunRequest& request, Board& board, const RunObserver& observer,
                   const Crew::Alarm& onFailure) {
+    requireRunnable(request.plan, "a run");
     const Machine machine = machineFor(request.plan);
     Study study = studyOf(request.plan, request.modelFile, machine);
     const Evaluation evaluation = study.evaluate(request.plan);

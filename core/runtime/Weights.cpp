@@ -2,9 +2,11 @@
 
 #include "core/base/Hash.h"
 #include "core/base/Text.h"
+#include "core/plan/PeftFolder.h"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/empty_strided.h>
+#include <fmt/ranges.h>
 
 namespace seamline {
 namespace {
@@ -33,7 +35,9 @@ void initialise(const at::Tensor& tensor, const Value& value, uint64_t seed) {
     const std::string& name = value.stateNames.front();
     const std::string_view leaf = afterLast(name, '.');
     const bool isParameter = value.role == Role::Parameter;
-    if (isParameter && tensor.dim() >= 2 && tensor.is_floating_point())
+    if (value.isAdapter && name.ends_with(loraUp))
+        tensor.zero_();
+    else if (isParameter && tensor.dim() >= 2 && tensor.is_floating_point())
         fillRandomly(tensor, StableHash().add(seed).add(name).value());
     else
         tensor.fill_(
@@ -42,8 +46,33 @@ void initialise(const at::Tensor& tensor, const Value& value, uint64_t seed) {
 
 } // namespace
 
+WeightReader::WeightReader(const Model& model, uint64_t seed, const Plan& plan)
+    : m_payloads(model.file), m_seed(seed) {
+    if (plan.tuning.lora && !plan.tuning.lora->start.empty())
+        m_adaptersFile = Path(plan.tuning.lora->start) / peftWeightsFile;
+}
+
+Value storedValue(const Model& model, const Graph& graph, ValueId id) {
+    if (!graph.values[id].isAdapter)
+        return model.graph->values[id];
+    Value value = graph.values[id];
+    const auto held = graph.holdings.find(id);
+    value.type = TensorType::contiguous(
+        DType::Float32, (held == graph.holdings.end() ? value.type : held->second.whole).sizes);
+    return value;
+}
+
 at::Tensor WeightReader::read(const Value& value, c10::Device device) {
     const TensorType& type = value.type;
+    if (value.isAdapter && !m_adaptersFile.empty()) {
+        if (m_adapters.empty())
+            m_adapters = readSafetensors(m_adaptersFile);
+        const auto found = m_adapters.find(std::string(peftPrefix) + value.stateNames.front());
+        if (found == m_adapters.end() || found->second.sizes() != type.sizes)
+            throw badInput("{}: has no '{}' of [{}]. These adapters are for another model.",
+                           m_adaptersFile.string(), value.stateNames.front(), fmt::join(type.sizes, ", "));
+        return compactCopy(found->second.to(toScalarType(type.dtype)), device);
+    }
     at::Tensor tensor = at::empty_strided(
         type.sizes, type.strides,
         at::TensorOptions(toScalarType(type.dtype)).device(value.payload ? c10::kCPU : device));

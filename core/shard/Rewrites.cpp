@@ -1,5 +1,9 @@
 #include "core/shard/Rewrites.h"
 
+#include "core/plan/Runtimes.h"
+#include "core/shard/Adapters.h"
+#include "core/shard/Caches.h"
+#include "core/shard/Freezing.h"
 #include "core/shard/Passes.h"
 
 #include <algorithm>
@@ -31,18 +35,39 @@ TrainingGraph rewritten(TrainingGraph training, const Plan& plan) {
             "ZeRO {} needs all replicas to run the same nodes, and the model branches on its data with "
             "`cond`. Use ZeRO 1.",
             sharding.zero);
+    if (plan.serving && (!plan.isInference || !plan.chunks.empty()))
+        throw badInput(
+            "a KV cache goes with inference, and with no chunks. For a smaller prefill, shorten seq.");
     for (NodeId id = 0; id < count(graph.nodes); ++id)
         graph.nodes[id].stream = id;
+    const Tuning& tuning = plan.tuning;
+    const std::set<ValueId> frozen = parametersIn(graph, tuning.frozen);
+    LoraPairs pairs;
+    if (tuning.lora)
+        pairs = addLoraParameters(graph, *tuning.lora, frozen, !plan.isInference, training.notes);
+    else if (!plan.isInference)
+        freeze(graph, frozen, training.notes);
+    if (plan.serving)
+        graph = withLastLogitsOnly(std::move(graph));
+    // Tensor ranks find their blocks in the model as it was written.
+    if (tuning.lora && sharding.tensor == 1)
+        graph = withLoraNodes(std::move(graph), *tuning.lora, pairs);
     graph = cleaned(std::move(graph), plan.cleanups, training.notes);
+    graph.habits = runtimeOf(plan.target).habits;
     graph.sharding = sharding;
     if (sharding.tensor > 1)
         graph = dividedAmongTensorRanks(std::move(graph), training.notes);
+    if (tuning.lora && sharding.tensor > 1)
+        graph = withLoraNodes(std::move(graph), *tuning.lora, pairs);
+    quantize(graph, tuning.quantization, training.notes);
     if (sharding.expert > 1)
         graph = withExpertsDivided(std::move(graph), training.notes);
     if (!plan.chunks.empty())
         graph = inChunks(std::move(graph), plan.chunks, training.notes);
     if (sharding.zero == 3)
         graph = withWeightsDivided(std::move(graph));
+    if (plan.serving)
+        addCaches(graph, *plan.serving, training.notes);
     return training;
 }
 

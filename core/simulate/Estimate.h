@@ -9,8 +9,11 @@ struct MemoryUse {
     int64_t gradientBytes = 0;
     int64_t optimizerBytes = 0;  ///< With master weights.
     int64_t activationBytes = 0; ///< With transfers and temporaries.
+    int64_t cacheBytes = 0;      ///< Keys and values, in serving.
 
-    int64_t total() const { return weightBytes + gradientBytes + optimizerBytes + activationBytes; }
+    int64_t total() const {
+        return weightBytes + gradientBytes + optimizerBytes + activationBytes + cacheBytes;
+    }
 };
 
 struct Interval {

@@ -22,17 +22,15 @@ MemoryLedger::MemoryLedger(const Program& program, const Estimate& estimate, int
     : m_program(program), m_estimate(estimate), m_costs(*estimate.devices[device].costs),
       m_trained(trainedOn(program, estimate, device)),
       m_hasGradient(m_trained.empty() ? 0 : m_trained.back() + 1) {
-    const CostTable& table = m_costs.table();
     for (const int stage : program.devices[device].stages)
         m_stages[stage] = {};
     for (const ValueId value : program.devices[device].state)
-        m_held.weightBytes += allocated(table.bytes(value));
+        (m_costs.isCache(value) ? m_held.cacheBytes : m_held.weightBytes) += m_costs.stateBytes(value);
     for (const ValueId parameter : m_trained) {
-        const auto [masterBytes, momentBytes] = m_costs.optimizerBytes(parameter);
+        const auto [masterBytes, momentBytes, scratchBytes] = m_costs.optimizerBytes(parameter);
         m_held.optimizerBytes += masterBytes + momentBytes;
-        // Gradients are widened in groups no larger than the largest.
-        m_updateScratchBytes = std::max(m_updateScratchBytes, masterBytes);
-        m_hasGradient[parameter] = m_costs.scattersGradient(parameter);
+        m_updateScratchBytes = std::max(m_updateScratchBytes, scratchBytes);
+        m_hasGradient[parameter] = m_costs.reservesGradient(parameter);
         m_held.gradientBytes += m_hasGradient[parameter] ? m_costs.gradientBytes(parameter) : 0;
     }
     for (const SharedParameter& shared : program.sharedParameters)

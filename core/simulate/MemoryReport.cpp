@@ -77,13 +77,11 @@ public:
 
     void addState(TensorKind kind, ValueId value) {
         add(kind, nameOf(value),
-            kind == TensorKind::Gradient ? m_costs.gradientBytes(value)
-                                         : allocatedBytes(m_costs.table().bytes(value), m_costs.kind()),
-            value);
+            kind == TensorKind::Gradient ? m_costs.gradientBytes(value) : m_costs.stateBytes(value), value);
     }
 
     void addOptimizerState(ValueId parameter) {
-        const auto [masterBytes, momentBytes] = m_costs.optimizerBytes(parameter);
+        const auto [masterBytes, momentBytes, scratchBytes] = m_costs.optimizerBytes(parameter);
         add(TensorKind::MasterWeight, nameOf(parameter), masterBytes);
         add(TensorKind::OptimizerState, nameOf(parameter), momentBytes);
     }
@@ -163,9 +161,9 @@ private:
 } // namespace
 
 std::string_view nameOf(TensorKind kind) {
-    constexpr std::array names = {"weight",   "master weight", "optimizer state",
-                                  "gradient", "saved",         "recomputed",
-                                  "transfer", "loss",          "temporary"};
+    constexpr std::array names = {"weight",   "KV cache", "master weight", "optimizer state",
+                                  "gradient", "saved",    "recomputed",    "transfer",
+                                  "loss",     "temporary"};
     return names.at(static_cast<size_t>(kind));
 }
 
@@ -213,7 +211,7 @@ PeakReport explainAction(const Graph& graph, const Program& program, const Estim
     Logs logs(graph, program, *result.costs);
     Census census(graph, program, *result.costs);
     for (const ValueId value : program.devices[device].state)
-        census.addState(TensorKind::Weight, value);
+        census.addState(graph.values[value].isCache ? TensorKind::Cache : TensorKind::Weight, value);
     for (const ValueId parameter : ledger.trained()) {
         census.addOptimizerState(parameter);
         if (ledger.newGradientBytes(parameter) == 0)

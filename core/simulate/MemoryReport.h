@@ -8,6 +8,7 @@ namespace seamline {
 
 enum class TensorKind : uint8_t {
     Weight,
+    Cache,
     MasterWeight,
     OptimizerState,
     Gradient, ///< Of a parameter.

@@ -160,17 +160,17 @@ private:
                 readers[value].push_back(0);
             if (readers[value].empty())
                 continue;
-            SpanTotals totals{.stateBytes = allocated(m_device.table().bytes(value))};
+            SpanTotals totals{.stateBytes = m_device.stateBytes(value)};
             if (m_isTrained[value]) {
-                const auto [masterBytes, momentBytes] = m_device.optimizerBytes(value);
-                (m_device.scattersGradient(value) ? totals.stateBytes : totals.gradientBytes) +=
+                const auto [masterBytes, momentBytes, updateBytes] = m_device.optimizerBytes(value);
+                (m_device.reservesGradient(value) ? totals.stateBytes : totals.gradientBytes) +=
                     m_device.gradientBytes(value);
                 totals.stateBytes += masterBytes + momentBytes;
                 totals.updateSeconds = m_device.update(value).seconds + m_device.summing(value).seconds +
                                        m_device.gathering(value).seconds;
                 for (const int reader : readers[value]) {
                     int64_t& scratchBytes = m_chain.m_costs[reader].updateScratchBytes;
-                    scratchBytes = std::max(scratchBytes, masterBytes);
+                    scratchBytes = std::max(scratchBytes, updateBytes);
                 }
             }
             if (readers[value].size() == 1)

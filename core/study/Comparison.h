@@ -14,4 +14,7 @@ struct ComparedFigure {
 /// The same titles for every plan.
 std::vector<ComparedFigure> figuresToCompare(const Evaluation& evaluation);
 
+/// With more or fewer micro-batches. Only at one global batch do step times compare.
+Plan atGlobalBatch(Plan plan, int64_t samples);
+
 } // namespace seamline

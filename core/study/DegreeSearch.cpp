@@ -38,16 +38,18 @@ Sums sumsOf(Study& study, const Plan& plan) {
     const Subject& subject = *study.subjectFor(plan);
     const Graph& graph = subject.graph();
     Sums sums{.savedBytes = static_cast<double>(costs->table().model().savedBytes),
-              .weightBytes = static_cast<double>(costs->table().model().parameterBytes),
               .blocks = count(subject.goodPlaces().blocks())};
     for (NodeId id = 0; id < count(graph.nodes); ++id) {
         sums.forwardSeconds += costs->node(id).forward.seconds;
         sums.backwardSeconds += costs->node(id).backward.seconds;
     }
     for (ValueId id = 0; id < count(graph.values); ++id) {
+        if (const Value& value = graph.values[id];
+            value.isCache || (value.role == Role::Parameter && !value.isReplaced))
+            sums.weightBytes += static_cast<double>(costs->stateBytes(id));
         if (!graph.values[id].isTrainable || graph.values[id].isReplaced)
             continue;
-        const auto [masterBytes, momentBytes] = costs->optimizerBytes(id);
+        const auto [masterBytes, momentBytes, scratchBytes] = costs->optimizerBytes(id);
         sums.gradientBytes += static_cast<double>(costs->gradientBytes(id));
         sums.optimizerBytes += static_cast<double>(masterBytes + momentBytes);
         sums.backwardSeconds += costs->sum(id).seconds;
@@ -58,7 +60,7 @@ Sums sumsOf(Study& study, const Plan& plan) {
 
 Score roughScore(const Sums& sums, const Plan& plan, const DeviceSpec& device, double microbatches) {
     const int zero = plan.sharding.zero;
-    const double replicas = plan.sharding.data;
+    const double replicas = plan.sharding.replicas();
     const double length = plan.pipelineDevices();
     const auto dividedFrom = [&](int stage, double figure) {
         return figure / length / (zero >= stage ? replicas : 1);
@@ -108,20 +110,21 @@ public:
 
     /// Throws the first refusal if no degrees are possible.
     std::vector<Candidate> run() {
-        const auto& [tensor, data, expert, zero, sequence] = m_plan.sharding;
+        const auto& [tensor, data, expert, zero, sequence, context] = m_plan.sharding;
         const OpenDegrees& open = m_plan.openDegrees;
-        const int devices = count(m_plan.devices);
+        const int devices = count(m_plan.devices) / context;
         for (const int tp : choicesFor(open.tensor, tensor, devices)) {
             for (const int ep : choicesFor(open.expert, expert, devices / tp)) {
                 std::optional<Sums> sums;
                 for (const int dp : choicesFor(open.data, data, devices / tp))
                     for (int stage = open.zero ? 0 : zero; stage <= (open.zero ? 3 : zero); ++stage)
-                        if (dp % ep == 0 && (dp > 1 || !open.zero || stage == 0))
-                            consider({tp, dp, ep, dp > 1 ? stage : 0, sequence && tp > 1}, sums);
+                        if (dp % ep == 0 && (dp * context > 1 || !open.zero || stage == 0))
+                            consider({tp, dp, ep, dp * context > 1 ? stage : 0, sequence && tp > 1, context},
+                                     sums);
             }
         }
         if (m_candidates.empty())
-            throw m_refusal.value_or(badInput("no degrees divide these {} devices.", devices));
+            throw m_refusal.value_or(badInput("no degrees divide these {} devices.", m_plan.devices.size()));
         std::ranges::stable_sort(m_candidates, {}, &Candidate::score);
         return std::move(m_candidates);
     }

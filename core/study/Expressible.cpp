@@ -27,6 +27,7 @@ public:
                 "{} only trains, and the plan is for inference. Export it to pytorch, accelerate or vllm.",
                 m_abilities.title);
         shardingFor(m_plan, m_target);
+        requireOwnTraining();
         const Markers given = m_markers;
         const std::optional<Markers> earlier = markersOf(before);
         if (!places() || !keepsOwnPlacement())
@@ -203,6 +204,19 @@ private:
         m_plan = withPlacement(m_study, m_plan, starts, devices);
     }
 
+    void requireOwnTraining() const {
+        const Tuning& tuning = m_plan.tuning;
+        for (const auto& [has, what] :
+             {std::pair{m_abilities.trains && tuning.lora, "LoRA"},
+              {m_abilities.trains && !tuning.frozen.empty(), "frozen ranges"},
+              {m_abilities.trains && tuning.quantization != Quantization::None, "quantized weights"},
+              {m_abilities.trains && m_plan.optimizer == Optimizer::AdamW8Bit, "an 8-bit optimizer"},
+              {!m_plan.trace.loss.empty(), "a loss function"}})
+            if (has)
+                throw badInput("{} cannot be given {} by a plan. Leave that out, or export to pytorch.",
+                               m_abilities.title, what);
+    }
+
     void requireTiesTogether() const {
         if (m_abilities.splitsTies || stages() == 1)
             return;
@@ -259,6 +273,7 @@ Sharding shardingFor(const Plan& plan, Target target) {
     for (const auto& [name, degree, isOffered] :
          {std::tuple{"tensor parallelism (tp)", sharding.tensor, divides.tensors},
           {"data parallelism (dp)", sharding.data, divides.replicas},
+          {"context parallelism (cp)", sharding.context, divides.contexts},
           {"expert parallelism (ep)", sharding.expert, divides.experts}})
         if (degree > 1 && !isOffered)
             throw badInput("{} cannot be given {} for this plan. Leave that out, or export to pytorch.",

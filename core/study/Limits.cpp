@@ -4,6 +4,10 @@
 #include "core/base/Units.h"
 #include "core/rewrite/BindSizes.h"
 #include "core/study/DegreeSearch.h"
+#include "core/study/Generation.h"
+#include "core/study/Lighter.h"
+
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -107,14 +111,15 @@ std::optional<Found> onEnoughDevices(Planner& planner, const Plan& plan, int lea
     int64_t stateBytes = 0;
     int64_t largestBytes = 0;
     for (ValueId value = 0; value < count(graph.values); ++value) {
-        if (graph.values[value].role != Role::Parameter || graph.values[value].isReplaced)
+        if ((graph.values[value].role != Role::Parameter && !costs.isCache(value)) ||
+            graph.values[value].isReplaced)
             continue;
         const bool isTrained = costs.table().gradientCount(value) > 0;
-        const auto [masterBytes, momentBytes] = costs.optimizerBytes(value);
-        const int64_t bytes = costs.table().bytes(value);
+        const auto [masterBytes, momentBytes, scratchBytes] = costs.optimizerBytes(value);
+        const int64_t bytes = costs.stateBytes(value);
         const int64_t trainedBytes = bytes + costs.gradientBytes(value) + masterBytes + momentBytes;
         stateBytes += isTrained ? trainedBytes : bytes;
-        largestBytes = std::max(largestBytes, isTrained ? trainedBytes + masterBytes : bytes);
+        largestBytes = std::max(largestBytes, isTrained ? trainedBytes + scratchBytes : bytes);
     }
     int64_t roomBytes = 1;
     for (const DeviceEstimate& device : devices)
@@ -144,11 +149,17 @@ Plan autoPlan(Planner& planner, const Plan& plan) {
     const std::string memory = memoryThatFits(planner.study(), found.plan);
     const std::optional<Found> larger = onEnoughDevices(
         planner, found.plan.sharding == plan.sharding ? plan : found.plan, found.plan.pipelineDevices() + 1);
+    std::vector<std::string> lighter;
+    for (const Remedy& remedy : lighterPlans(planner.study(), found.plan, planner.options().stop))
+        lighter.push_back("\n  " +
+                          remedy.flags.substr(0, std::min(remedy.flags.find(", and use --split"),
+                                                          remedy.flags.find(", and add --checkpoint"))));
     throw failure(
-        "no plan fits: the closest lacks {}. One would with {}{}", formatBytes(found.score.missingBytes),
+        "no plan fits: the closest lacks {}. One would with {}{}{}{}", formatBytes(found.score.missingBytes),
         memory,
         larger ? fmt::format(", or on {} such devices.", larger->plan.devices.size())
-               : ". More devices would not help. A smaller batch, --precision bf16 or --optimizer sgd may.");
+               : ". More devices would not help. A smaller batch, --precision bf16 or --optimizer sgd may.",
+        lighter.empty() ? "" : " On these devices, each of these would fit:", fmt::join(lighter, ""));
 }
 
 Plan fitToMemory(Planner& planner, const Plan& plan) {
@@ -172,6 +183,30 @@ std::optional<Found> onFewestDevices(Planner& planner, const Plan& plan) {
         fewest = std::move(found);
     }
     return fewest;
+}
+
+std::optional<Found> withLargestCache(Planner& planner, const Plan& plan, int64_t Serving::* number) {
+    if (!plan.serving)
+        throw badInput("the plan has no KV cache. Make one with --context.");
+    const int64_t most = number == &Serving::sequences
+                             ? mostSequences
+                             : planner.study().model().graph->mostPositions.value_or(mostContext);
+    // Cuts that fit tell how much more they hold, and only a number beyond that takes a new search.
+    std::optional<Found> largest;
+    Plan other = plan;
+    for (int64_t wanted = 1; wanted <= most;) {
+        other.serving.value().*number = wanted;
+        std::optional<Found> found = ifFits([&] { return planner.anyThatFits(other); });
+        if (!found)
+            break;
+        const Generation limits = generationOf(planner.study().evaluate(found->plan)).value();
+        const int64_t held =
+            std::max(wanted, number == &Serving::sequences ? limits.mostSequences : limits.longestContext);
+        found->plan.serving.value().*number = held;
+        largest = std::move(found);
+        wanted = held + 1;
+    }
+    return largest;
 }
 
 std::optional<Found> withLargestBatch(Planner& planner, const Plan& plan) {

@@ -17,6 +17,9 @@ std::optional<Found> onFewestDevices(Planner& planner, const Plan& plan);
 /// for one batch size.
 std::optional<Found> withLargestBatch(Planner& planner, const Plan& plan);
 
+/// The plan with the longest context or the most sequences, under any cuts. Throws unless it has a cache.
+std::optional<Found> withLargestCache(Planner& planner, const Plan& plan, int64_t Serving::* number);
+
 struct CurvePoint {
     int64_t memoryBytes = 0; ///< The capacity of each device, which the plan has as its own.
     Found found;

@@ -1,6 +1,7 @@
 #include "core/study/Opening.h"
 
 #include "core/graph/SizeNames.h"
+#include "core/plan/PeftFolder.h"
 #include "core/study/Samples.h"
 
 namespace seamline {
@@ -14,9 +15,10 @@ Path archiveOf(const Sample& sample, const TraceOptions& changes, TraceContext c
         options.settings[key] = value;
     options.weights = changes.weights ? changes.weights : options.weights;
 
+    options.loss = changes.loss;
     if (options == sample.options && !context.ignoresCache && std::filesystem::exists(sample.builtFile()))
         return sample.builtFile();
-    context.isTrusted = context.isTrusted || changes.settings.empty();
+    context.isTrusted = context.isTrusted || (changes.settings.empty() && changes.loss.empty());
     return withContext(sample.reference(),
                        [&] { return traced(Source::of(sample.source).value(), options, context); });
 }
@@ -24,10 +26,14 @@ Path archiveOf(const Sample& sample, const TraceOptions& changes, TraceContext c
 } // namespace
 
 bool isTraceable(const std::string& reference) {
+    if (isPeftFolder(reference))
+        return isTraceable(baseModelOf(reference));
     return findSample(reference) || Source::of(reference);
 }
 
 Path archiveOf(const std::string& reference, const TraceOptions& options, const TraceContext& context) {
+    if (isPeftFolder(reference))
+        return archiveOf(baseModelOf(reference), options, context);
     if (const Sample* sample = findSample(reference))
         return archiveOf(*sample, options, context);
     if (const std::optional<Source> source = Source::of(reference))

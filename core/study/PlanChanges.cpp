@@ -41,6 +41,19 @@ PlanChanges changesBetween(const Evaluation& before, const Evaluation& after) {
     Plan now = after.plan;
     storeMarkers(after.markers, after.subject->places, now);
 
+    if (now.tuning.lora && !old.tuning.lora)
+        note(fmt::format("add --lora {}", now.tuning.lora->rank),
+             fmt::format("train LoRA of rank {}", now.tuning.lora->rank));
+    if (const std::vector<std::string> frozen = without(now.tuning.frozen, old.tuning.frozen);
+        !frozen.empty())
+        note("add " + listed("--freeze", frozen), fmt::format("freeze {}", fmt::join(frozen, ", ")));
+    if (const std::string& bits = choiceName(now.tuning.quantization);
+        now.tuning.quantization != old.tuning.quantization)
+        note("use --quantize " + bits, fmt::format("keep frozen weights in {} (an estimate)", bits));
+    if (now.optimizer != old.optimizer)
+        note("use --optimizer " + choiceName(now.optimizer),
+             "use " + choiceName(now.optimizer) +
+                 (now.optimizer == Optimizer::AdamW8Bit ? " (an estimate)" : ""));
     if (now.devices.size() != old.devices.size())
         note("use --devices " + formatDevices(now.devices), "use " + counted(count(now.devices), "device"));
     if (const int64_t batch = samplesPerMicrobatch(after.graph());

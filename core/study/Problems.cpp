@@ -1,5 +1,7 @@
 #include "core/study/Problems.h"
 
+#include "core/plan/Runtimes.h"
+#include "core/rewrite/BindSizes.h"
 #include "core/rewrite/Inference.h"
 
 #include <fmt/ranges.h>
@@ -7,6 +9,61 @@
 #include <algorithm>
 
 namespace seamline {
+
+namespace {
+
+void addBatchEffects(const Evaluation& evaluation, std::vector<Problem>& problems) {
+    const Graph& graph = evaluation.graph();
+    const int64_t batch = samplesPerMicrobatch(graph);
+    if (evaluation.plan.isInference || evaluation.samplesPerStep == batch)
+        return;
+    if (const NodeId node = evaluation.subject->traits().batchNorm; node != none)
+        problems.push_back(
+            {Problem::Kind::Microbatches,
+             fmt::format("BatchNorm, first at {}, takes its statistics from a micro-batch of {}. A step "
+                         "therefore differs from one on the whole batch of {}.",
+                         graph.describe(node), batch, evaluation.samplesPerStep),
+             {node, node + 1}});
+    if (const NodeId node = evaluation.subject->traits().breakOfMean; node != none)
+        problems.push_back(
+            {Problem::Kind::Microbatches,
+             fmt::format("The loss is not a mean over samples, because of {}. A step averages it over "
+                         "micro-batches of {}, which differs from the loss of the whole batch of {}.",
+                         graph.describe(node), batch, evaluation.samplesPerStep),
+             {node, node + 1}});
+}
+
+void addLimitsOfSettings(const Evaluation& evaluation, std::vector<Problem>& problems) {
+    using enum Problem::Kind;
+    const Plan& plan = evaluation.plan;
+    const Graph& graph = evaluation.graph();
+    if (plan.precision == Precision::Bf16 && !plan.isInference)
+        problems.push_back({PureBf16,
+                            "Pure bf16 loses every update below about 1/256 of its weight. bf16-mixed "
+                            "keeps them, in float32 master weights."});
+    if (const std::vector<std::string> settings = estimatedOnly(plan); !settings.empty())
+        problems.push_back(
+            {EstimatedOnly, fmt::format("The figures for {} are estimates that no run can check.",
+                                        fmt::join(settings, " and "))});
+    if (const NodeId node = evaluation.subject->traits().plainAttention;
+        graph.habits.flashAttention && node != none)
+        problems.push_back(
+            {EstimatedOnly,
+             fmt::format("The model writes its attention out, as at {}. That is counted as traced, "
+                         "and {} takes less.",
+                         graph.describe(node), runtimeOf(plan.target).title),
+             {node, node + 1}});
+    if (plan.isInference && !plan.serving && evaluation.subject->traits().isDecoder)
+        problems.push_back(
+            {Cache, "The figures are for one forward pass, with no KV cache. To count the cache, give "
+                    "a context (--context)."});
+    if (plan.serving && plan.serving->context > graph.mostPositions.value_or(mostContext))
+        problems.push_back(
+            {Cache, fmt::format("The model's config has positions for {} tokens, and the context is {}.",
+                                graph.mostPositions.value_or(0), plan.serving->context)});
+}
+
+} // namespace
 
 std::vector<Problem> problemsOf(const Evaluation& evaluation, const Study& study) {
     using enum Problem::Kind;
@@ -68,6 +125,8 @@ std::vector<Problem> problemsOf(const Evaluation& evaluation, const Study& study
                      "Offloading {} has no effect inside a checkpoint. Offload the checkpoint instead.",
                      evaluation.subject->places.nameOfRange(offload)),
                  offload});
+    addBatchEffects(evaluation, problems);
+    addLimitsOfSettings(evaluation, problems);
     return problems;
 }
 

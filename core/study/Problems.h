@@ -14,8 +14,12 @@ struct Problem {
         IdleMarkers,     ///< Checkpoints or offloads in inference.
         RandomInference, ///< At `nodes`.
         NoGradient,
-        IdleOffload, ///< That of `nodes`.
-        Replicated,  ///< Tensor or expert ranks each compute all of something.
+        IdleOffload,  ///< That of `nodes`.
+        Replicated,   ///< Tensor or expert ranks each compute all of something.
+        Microbatches, ///< They give another result than the whole batch would, because of `nodes`.
+        PureBf16,
+        EstimatedOnly,
+        Cache, ///< It is not counted, or is longer than the model's positions.
     };
     Kind kind = Kind::Trace;
     std::string text;

@@ -153,7 +153,7 @@ private:
         double room = 0;
         for (int index = 0; index < count(m_start.estimate.devices); ++index) {
             const DeviceEstimate& device = m_start.estimate.devices[index];
-            int64_t bytes = device.peak.weightBytes + device.peak.optimizerBytes;
+            int64_t bytes = device.peak.weightBytes + device.peak.optimizerBytes + device.peak.cacheBytes;
             for (const ValueId parameter : trainedOn(m_start.program, m_start.estimate, index))
                 bytes += device.costs->gradientBytes(parameter);
             const auto own = static_cast<double>(

@@ -46,7 +46,10 @@ CarriedOver carriedOver(Plan plan, Study& study) {
     plan.pins.cuts = plan.pins.checkpoints = plan.pins.offloads = {};
     plan.chunks.clear();
     plan.sharding = {};
-
+    plan.tuning = {};
+    plan.serving.reset();
+    if (old.trace.loss != fresh.trace.loss)
+        plan.loss = fresh.loss;
     const auto hasGraph = [&] { return succeeds([&] { study.subjectFor(plan); }); };
     if (!hasGraph()) {
         plan.dims = fresh.dims;
@@ -63,6 +66,19 @@ CarriedOver carriedOver(Plan plan, Study& study) {
         }
     }
 
+    const auto keepIf = [&](const std::string& what, const std::function<void(Plan&)>& restore) {
+        const Plan before = plan;
+        restore(plan);
+        if (plan != before && !hasGraph()) {
+            plan = before;
+            lost.push_back(what);
+        }
+    };
+    for (const std::string& range : old.tuning.frozen)
+        keepIf("the frozen range " + range, [&](Plan& into) { into.tuning.frozen.push_back(range); });
+    keepIf("LoRA", [&](Plan& into) { into.tuning.lora = old.tuning.lora; });
+    keepIf("the quantization", [&](Plan& into) { into.tuning.quantization = old.tuning.quantization; });
+    keepIf("the KV cache", [&](Plan& into) { into.serving = old.serving; });
     plan.sharding = old.sharding;
     if (!hasGraph()) {
         lost.push_back("the sharding " + old.sharding.toString());

@@ -1,6 +1,9 @@
 #include "core/study/Study.h"
 
 #include "core/base/Text.h"
+#include "core/graph/Attention.h"
+#include "core/plan/PeftFolder.h"
+#include "core/plan/Runtimes.h"
 #include "core/rewrite/BindSizes.h"
 #include "core/rewrite/Inference.h"
 #include "core/shard/Rewrites.h"
@@ -31,9 +34,59 @@ int microbatchesOf(const Plan& plan, int64_t batch, int stages) {
     return static_cast<int>(microbatches);
 }
 
+/// A context rank runs the model on its part of the sequence.
+Graph onPartOfSequence(Graph graph, int ranks) {
+    const auto size = std::ranges::find(graph.dynamicSizes, "seq", &DynamicSize::name);
+    const std::vector<Attention> attentions = attentionsOf(graph);
+    if (size == graph.dynamicSizes.end() || attentions.empty() ||
+        !std::ranges::all_of(attentions, &Attention::isOneOperator))
+        throw badInput("context parallelism (cp) needs a dynamic size 'seq', and attention that is "
+                       "scaled_dot_product_attention.");
+    // Each rank takes an early and a late piece, so that a causal mask leaves all the same work.
+    if (size->value % (2 * int64_t{ranks}) != 0)
+        throw badInput("with cp {}, seq must be a multiple of {}, and not {}.", ranks, 2 * ranks,
+                       size->value);
+    const int64_t part = size->value / ranks;
+    graph.sizeConditions.clear();
+    return bindSizes(std::move(graph), {{"seq", part}});
+}
+
+TrainingGraph graphFor(const Graph& model, const Plan& plan) {
+    Graph bound = bindSizes(model, plan.dims);
+    const std::vector<DynamicSize> sizes = bound.dynamicSizes;
+    if (plan.sharding.context > 1)
+        bound = onPartOfSequence(std::move(bound), plan.sharding.context);
+    bound = convertPrecision(std::move(bound), Conversion::of(plan));
+    TrainingGraph training = rewritten(
+        plan.isInference ? forInference(std::move(bound)) : appendLoss(std::move(bound), plan.loss), plan);
+    training.graph.dynamicSizes = sizes;
+    return training;
+}
+
 } // namespace
 
-Subject::Subject(TrainingGraph rewritten) : training(std::move(rewritten)), places(graph()) {}
+Subject::Subject(TrainingGraph rewritten, std::function<Graph()> whole)
+    : training(std::move(rewritten)), places(graph()), m_whole(std::move(whole)) {}
+
+const Traits& Subject::traits() const {
+    const std::scoped_lock lock(m_mutex);
+    if (!m_traits)
+        m_traits = Traits::of(training);
+    return *m_traits;
+}
+
+double Subject::modelFlops() const {
+    const std::scoped_lock lock(m_mutex);
+    if (!m_modelFlops) {
+        if (!m_whole && m_costs.empty())
+            m_costs.try_emplace(Backend(), graph(), Backend());
+        const Totals totals =
+            m_whole ? CostTable(m_whole(), Backend()).model() : m_costs.begin()->second.model();
+        m_modelFlops = static_cast<double>(totals.forwardMatmulFlops + totals.backwardMatmulFlops) *
+                       graph().sharding.context;
+    }
+    return *m_modelFlops;
+}
 
 const CostTable& Subject::costs(const Backend& backend) const {
     const std::scoped_lock lock(m_mutex);
@@ -66,7 +119,9 @@ Study::Study(const std::string& reference, const TraceOptions& options, Machine 
              const TraceContext& context)
     : m_reference(findSample(reference) ? findSample(reference)->reference() : absoluteReference(reference)),
       m_options(options), m_isTraceable(seamline::isTraceable(reference)),
-      m_model(importModel(archiveOf(reference, options, context))), m_machine(std::move(machine)) {}
+      m_model(importModel(archiveOf(reference, options, context))),
+      m_lora(isPeftFolder(reference) ? std::optional(readPeftFolder(reference)) : std::nullopt),
+      m_machine(std::move(machine)) {}
 
 Study Study::of(Plan& plan, Machine machine, const TraceContext& context) {
     return withContext("its model", [&] {
@@ -96,6 +151,7 @@ Plan Study::defaultPlan() const {
               .trace = m_options,
               .fingerprint = m_model.fingerprint,
               .dims = m_model.recordedDims,
+              .tuning = {.lora = m_lora},
               .devices = localDevices(m_machine, 1),
               .precision = weights == DType::BFloat16  ? Precision::Bf16Mixed
                            : weights == DType::Float16 ? Precision::Fp16Mixed
@@ -110,13 +166,18 @@ Plan Study::defaultPlan() const {
 
 const std::shared_ptr<const Subject>& Study::subjectFor(const Plan& plan) {
     if (const std::tuple key{plan.dims, plan.loss, plan.isInference, Conversion::of(plan), plan.sharding,
-                             plan.chunks, plan.cleanups};
+                             plan.chunks, plan.cleanups, plan.tuning, plan.serving,
+                             runtimeOf(plan.target).habits};
         !m_subject || m_subjectKey != key) {
         requireValidSharding(plan);
-        Graph bound = convertPrecision(bindSizes(*m_model.graph, plan.dims), Conversion::of(plan));
-        m_subject = std::make_shared<const Subject>(rewritten(
-            plan.isInference ? forInference(std::move(bound)) : appendLoss(std::move(bound), plan.loss),
-            plan));
+        std::function<Graph()> whole;
+        if (plan.sharding.tensor > 1)
+            whole = [model = m_model.graph, alone = plan]() mutable {
+                alone.sharding = {.context = alone.sharding.context};
+                alone.chunks.clear();
+                return graphFor(*model, alone).graph;
+            };
+        m_subject = std::make_shared<const Subject>(graphFor(*m_model.graph, plan), std::move(whole));
         m_subjectKey = key;
         m_deviceCosts.clear();
     }

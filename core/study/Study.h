@@ -7,6 +7,7 @@
 #include "core/simulate/Estimate.h"
 #include "core/solve/Balance.h"
 #include "core/study/Opening.h"
+#include "core/study/Traits.h"
 #include "core/target/Division.h"
 
 #include <mutex>
@@ -16,7 +17,8 @@ namespace seamline {
 /// A model after the rewrites that a plan asks for, with all that stays the same while markers move.
 /// Immutable, and shared between the evaluations that use it.
 struct Subject {
-    explicit Subject(TrainingGraph rewritten);
+    /// `whole` makes the graph with nothing divided among tensor ranks, and is empty if nothing is.
+    explicit Subject(TrainingGraph rewritten, std::function<Graph()> whole = {});
     Subject(const Subject&) = delete;
     Subject& operator=(const Subject&) = delete;
 
@@ -28,11 +30,20 @@ struct Subject {
     /// Likewise. Throws if the target cannot take the model.
     const Division& divisionFor(Target target) const;
 
+    /// Likewise.
+    const Traits& traits() const;
+    /// Likewise. The FLOPs of matrix products that one micro-batch needs, in both directions and on all
+    /// its ranks, without what is recomputed or replicated.
+    double modelFlops() const;
+
     TrainingGraph training;
     Places places;
 
 private:
+    std::function<Graph()> m_whole;
     mutable std::mutex m_mutex;
+    mutable std::optional<Traits> m_traits;
+    mutable std::optional<double> m_modelFlops;
     mutable std::map<Backend, CostTable> m_costs;
     mutable std::optional<GoodPlaces> m_goodPlaces;
     mutable std::map<Target, Division> m_divisions;
@@ -126,9 +137,11 @@ private:
     TraceOptions m_options;
     bool m_isTraceable;
     Model m_model;
+    std::optional<Lora> m_lora; ///< If the reference is a PEFT folder.
     Machine m_machine;
     std::shared_ptr<const Subject> m_subject;
-    std::tuple<SymbolValues, Loss, bool, Conversion, Sharding, std::vector<Chunk>, std::set<Cleanup>>
+    std::tuple<SymbolValues, Loss, bool, Conversion, Sharding, std::vector<Chunk>, std::set<Cleanup>, Tuning,
+               std::optional<Serving>, Habits>
         m_subjectKey;
     std::optional<StepShape> m_stepShape;
     Timetable m_timetable;

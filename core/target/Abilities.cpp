@@ -70,9 +70,9 @@ const Abilities::Divides& dividesOf(Target target) {
     static const std::array<Abilities::Divides, 7> all = {{
         {true, true, true, true, {0, 1, 2, 3}},
         {true, true, true, false, {0, 1, 2}, 1},
-        {true, true, true, true, {0, 1}},
+        {true, true, true, true, {0, 1}, 3, true},
         {false, false, true, false, {0, 1}},
-        {true, true, true, true, {0, 2, 3}},
+        {true, true, true, true, {0, 2, 3}, 3, true},
         {},
         {true, false, true},
     }};

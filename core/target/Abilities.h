@@ -30,6 +30,7 @@ struct Abilities {
         bool experts = false;
         std::vector<int> zeroStages = {0};
         int mostZeroInPipeline = 3;
+        bool contexts = false;
     };
 
     std::string_view title;

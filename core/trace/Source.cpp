@@ -3,6 +3,7 @@
 #include "core/base/Error.h"
 #include "core/base/Text.h"
 #include "core/import/ScriptFiles.h"
+#include "core/plan/PeftFolder.h"
 #include "core/plan/PlanFile.h"
 
 #include <nlohmann/json.hpp>
@@ -87,8 +88,16 @@ std::string absoluteReference(const std::string& reference) {
     return (resolvedPath(absolute.parent_path()) / absolute.filename()).string();
 }
 
+std::string lossFunctionAt(const std::string& reference) {
+    if (reference.find(".py:") == std::string::npos || reference.ends_with(':'))
+        throw badInput("name the function in the file, as in losses.py:dice.");
+    requireReadableFile(pythonFileOf(reference));
+    return absoluteReference(reference);
+}
+
 bool namesPlan(const std::string& reference) {
-    return !isNamedModel(reference) && isFile(reference) && looksLikePlan(reference) && !isConfig(reference);
+    return !isNamedModel(reference) && isFile(reference) && looksLikePlan(reference) &&
+           !isConfig(reference) && !isPeftFolder(reference);
 }
 
 } // namespace seamline

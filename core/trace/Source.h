@@ -25,4 +25,7 @@ std::string absoluteReference(const std::string& reference);
 /// Whether a reference names a plan file, as opposed to a model. A config is JSON too.
 bool namesPlan(const std::string& reference);
 
+/// "file.py:function" with an absolute path. Throws if it lacks either, or the file cannot be read.
+std::string lossFunctionAt(const std::string& reference);
+
 } // namespace seamline

@@ -80,7 +80,8 @@ Json requestFor(const Source& source, const TraceOptions& options) {
               {"settings", settings},
               {"weights", options.weights ? Json(*options.weights) : Json()},
               {"trusts_code", options.trustsRemoteCode}}},
-            {"inputs", inputs}};
+            {"inputs", inputs},
+            {"loss", options.loss}};
 }
 
 std::string textOf(const Json& json) {
@@ -122,6 +123,9 @@ std::vector<FileStamp> traceInWorker(const Source& source, const TraceOptions& o
                                      const TraceContext& context) {
     if (!options.settings.empty())
         throw badInput("--set: a TorchScript file takes no settings.");
+    if (!options.loss.empty())
+        throw badInput(
+            "--loss: a function is traced with a model's Python source, which a TorchScript file lacks.");
     std::vector<FileStamp> stamps = {FileStamp::of(source.location),
                                      FileStamp::of(executableFolder() / "seamline-worker")};
     requireHarmlessScript(source.location);
@@ -134,6 +138,7 @@ std::vector<FileStamp> traceInWorker(const Source& source, const TraceOptions& o
 void requireTrust(const Source& source, const TraceOptions& options) {
     // A setting can make a library load a checkpoint or a kernel from anywhere.
     const std::string what = source.kind == Source::Kind::Python ? "runs this Python file"
+                             : !options.loss.empty()             ? "runs the Python file of its loss"
                              : options.trustsRemoteCode          ? "runs the code that comes with the model"
                              : !options.settings.empty()         ? "passes the plan's settings to Python code"
                                                                  : "";

@@ -75,13 +75,18 @@ void MemoryPainter::paint(QPainter& painter) const {
     drawLabel(painter, axis, qt(formatSeconds(m_curve.stepSeconds)), theme.mutedInk, uiFont(11),
               Qt::AlignRight);
     if (axis.width() > 380)
-        paintMemoryLegend(painter, axis.adjusted(axis.width() / 2 - 150, 0, 0, 0));
+        paintMemoryLegend(painter, axis.adjusted(axis.width() / 2 - 150, 0, 0, 0),
+                          !m_curve.samples.empty() && m_curve.samples.front().use.cacheBytes > 0);
 }
 
-void paintMemoryLegend(QPainter& painter, const QRectF& line) {
+void paintMemoryLegend(QPainter& painter, const QRectF& line, bool hasCache) {
     const Theme& theme = Theme::current();
     double x = line.left();
     for (const MemoryPart& part : memoryParts) {
+        const bool isOfTraining =
+            part.bytes == &MemoryUse::gradientBytes || part.bytes == &MemoryUse::optimizerBytes;
+        if (hasCache ? isOfTraining : part.bytes == &MemoryUse::cacheBytes)
+            continue;
         painter.fillRect(QRectF(std::round(x), std::round(line.center().y()) - 4, 8, 8), theme.*part.color);
         x += 20 + drawLabel(painter, {x + 11, line.top(), 90, line.height()}, part.title(), theme.mutedInk,
                             uiFont(11));

@@ -44,6 +44,6 @@ private:
 };
 
 /// The kinds of memory with their colours, from the left of `line`.
-void paintMemoryLegend(QPainter& painter, const QRectF& line);
+void paintMemoryLegend(QPainter& painter, const QRectF& line, bool hasCache);
 
 } // namespace seamline

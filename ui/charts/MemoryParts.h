@@ -18,11 +18,12 @@ struct MemoryPart {
     QString title() const { return QCoreApplication::translate("MemoryPart", name); }
 };
 
-/// From the bottom of a stack to its top.
-inline constexpr std::array<MemoryPart, 4> memoryParts = {
+/// From the bottom of a stack to its top. No plan has both an optimizer and a cache.
+inline constexpr std::array<MemoryPart, 5> memoryParts = {
     {{QT_TRANSLATE_NOOP("MemoryPart", "weights"), &MemoryUse::weightBytes, &Theme::weights},
      {QT_TRANSLATE_NOOP("MemoryPart", "gradients"), &MemoryUse::gradientBytes, &Theme::gradients},
      {QT_TRANSLATE_NOOP("MemoryPart", "optimizer"), &MemoryUse::optimizerBytes, &Theme::optimizer},
+     {QT_TRANSLATE_NOOP("MemoryPart", "KV cache"), &MemoryUse::cacheBytes, &Theme::optimizer},
      {QT_TRANSLATE_NOOP("MemoryPart", "activations"), &MemoryUse::activationBytes, &Theme::saved}}};
 
 } // namespace seamline

@@ -20,6 +20,7 @@ MarkerActions::MarkerActions(Document& document) : m_document(document) {
     offload.setShortcut(Qt::Key_O);
     offloadSimilar.setShortcut(Qt::SHIFT | Qt::Key_O);
     chunk.setShortcut(Qt::Key_K);
+    freeze.setShortcut(Qt::Key_Z);
     pin.setShortcut(Qt::Key_P);
     remove.setShortcut(QKeySequence::Delete);
     remove.setText(tr("Remove selected cut, checkpoint or offload"));
@@ -29,6 +30,7 @@ MarkerActions::MarkerActions(Document& document) : m_document(document) {
     connect(&offload, &QAction::triggered, this, [this] { toggleOffloads({selectedRange()}); });
     connect(&offloadSimilar, &QAction::triggered, this, [this] { toggleOffloads(similarRanges()); });
     connect(&chunk, &QAction::triggered, this, &MarkerActions::toggleChunk);
+    connect(&freeze, &QAction::triggered, this, &MarkerActions::toggleFrozen);
     connect(&pin, &QAction::triggered, this,
             [this] { m_document.changeMarkers(pin.text(), withPinFlipped()); });
     connect(&remove, &QAction::triggered, this, [this] {
@@ -70,6 +72,9 @@ void MarkerActions::refresh() {
     checkpoint.setText(markers.hasRegion(range) ? tr("Remove checkpoint") : tr("Checkpoint"));
     offload.setEnabled(checkpoint.isEnabled());
     offload.setText(markers.hasOffload(range) ? tr("Remove offload") : tr("Offload to the host"));
+    freeze.setEnabled(checkpoint.isEnabled() && !m_document.plan().isInference &&
+                      m_document.evaluation().costs().sum(selectedRange()).parameters > 0);
+    freeze.setText(selectedFrozen().empty() ? tr("Freeze") : tr("Train again"));
     chunk.setEnabled(checkpoint.isEnabled());
     chunk.setText(selectedChunks().empty() ? tr("Run in slices") : tr("Remove the slices"));
     checkpointSimilar.setEnabled(canEdit && similar.size() > 1);
@@ -191,6 +196,31 @@ void MarkerActions::toggleChunk() {
                               plan.chunks.push_back({range});
                           return plan;
                       });
+}
+
+std::vector<std::string> MarkerActions::selectedFrozen() const {
+    std::vector<std::string> touched = m_document.plan().tuning.frozen;
+    std::erase_if(touched, [&](const std::string& text) {
+        try {
+            return std::ranges::none_of(m_document.evaluation().subject->places.ranges(text),
+                                        [&](NodeRange range) { return range.overlaps(selectedRange()); });
+        } catch (const Error&) {
+            return true; // A clean-up pass has removed that place.
+        }
+    });
+    return touched;
+}
+
+void MarkerActions::toggleFrozen() {
+    m_document.change(freeze.text(), [removed = selectedFrozen(),
+                                      range = m_document.evaluation().subject->places.nameOfRange(
+                                          selectedRange())](Study&, Plan plan) {
+        for (const std::string& old : removed)
+            std::erase(plan.tuning.frozen, old);
+        if (removed.empty())
+            plan.tuning.frozen.push_back(range);
+        return plan;
+    });
 }
 
 NodeRange MarkerActions::selectedRange() const {

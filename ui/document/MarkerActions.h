@@ -21,6 +21,7 @@ public:
     QAction offload;
     QAction offloadSimilar;
     QAction chunk;  ///< Runs the selection in slices, or stops doing so.
+    QAction freeze; ///< Stops training the selection's parameters, or trains them again.
     QAction pin;    ///< Keeps the selected marker from Auto plan, or stops doing so.
     QAction remove; ///< Removes the selected cut, bracket or offload.
 
@@ -33,7 +34,7 @@ public:
 
     /// Those that add or remove something.
     QList<QAction*> toggles() {
-        return {&cut, &checkpoint, &checkpointSimilar, &offload, &offloadSimilar, &chunk, &pin};
+        return {&cut, &checkpoint, &checkpointSimilar, &offload, &offloadSimilar, &chunk, &freeze, &pin};
     }
 
 private:
@@ -45,6 +46,9 @@ private:
     void toggleCheckpoints(const std::vector<NodeRange>& ranges);
     void toggleOffloads(const std::vector<NodeRange>& ranges);
     void toggleChunk();
+    void toggleFrozen();
+    /// The plan's frozen ranges that the selection touches.
+    std::vector<std::string> selectedFrozen() const;
     /// The plan's chunks that the selection touches.
     std::set<int> selectedChunks() const;
     /// The selection, as a plan can name it. A cut is before an empty range.

@@ -1,5 +1,6 @@
 #include "ui/document/RunController.h"
 
+#include "core/plan/Runtimes.h"
 #include "core/study/Runs.h"
 #include "ui/support/Theme.h"
 
@@ -13,6 +14,8 @@ void RunController::start() {
     request.modelFile = m_document.study().model().file;
     // Each kind of plan has only one of these to save.
     (m_document.plan().isInference ? request.gradientsFile : request.outputsFile).clear();
+    if (!m_document.plan().tuning.lora)
+        request.adaptersFolder.clear();
     const std::vector<Path> precious = {m_document.planFile().toStdString(), m_document.study().model().file};
 
     m_result.reset();
@@ -23,8 +26,12 @@ void RunController::start() {
          local = devices](const RunObserver& observer, const std::stop_token& stop) mutable {
             request.plan = local.empty() ? rehearsal(plan, study.machine())
                                          : onLocalDevices(plan, local, study.machine());
-            Result pending{plan, request.plan != plan, study.evaluate(request.plan)};
-            if (pending.isRehearsal && local.empty())
+            const bool hasOtherDevices = request.plan.devices != plan.devices;
+            const bool hasOtherKernels = differsFromRun(plan);
+            Result pending{plan, hasOtherDevices || hasOtherKernels, study.evaluate(request.plan)};
+            if (hasOtherKernels)
+                observer.notice({std::string(tracedKernelsNotice)});
+            if (hasOtherDevices && local.empty())
                 observer.notice(
                     {tr("This machine has no %1, so the plan runs on %2.")
                          .arg(qt(formatDevices(plan.devices)), qt(formatDevices(request.plan.devices)))

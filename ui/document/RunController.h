@@ -15,7 +15,7 @@ class RunController : public QObject {
 public:
     struct Result {
         Plan plan;
-        bool isRehearsal = false; ///< It ran on other devices than the plan's.
+        bool isRehearsal = false; ///< It ran on other devices or kernels than the plan's.
         Evaluation evaluation;    ///< For the devices that it ran on.
         Measurement measurement;
     };

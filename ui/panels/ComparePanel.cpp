@@ -3,6 +3,7 @@
 #include "core/plan/PlanFile.h"
 #include "ui/support/Theme.h"
 
+#include <QCheckBox>
 #include <QFileDialog>
 #include <QGridLayout>
 #include <QHeaderView>
@@ -58,6 +59,10 @@ ComparePanel::ComparePanel(Document& document) : m_document(document) {
         m_kept.erase(m_kept.begin() + index);
         invalidate();
     });
+    m_evensBatch = new QCheckBox(tr("At one global batch"));
+    m_evensBatch->setToolTip(tr("Estimate each with as many samples a step as this plan has"));
+    connect(m_evensBatch, &QCheckBox::toggled, this, &ComparePanel::invalidate);
+    buttons->addWidget(m_evensBatch);
     buttons->addStretch();
 
     auto* layout = new QHBoxLayout(this);
@@ -93,11 +98,13 @@ void ComparePanel::adopt(std::vector<Kept> kept) {
 }
 
 void ComparePanel::refresh() {
-    const auto work = [now = m_document.snapshot(), kept = m_kept, original = m_document.study()] {
+    const auto work = [now = m_document.snapshot(), kept = m_kept, original = m_document.study(),
+                       evens = m_evensBatch->isChecked()] {
         std::vector<Column> columns = {figuresToCompare(*now)};
         for (const Kept& other : kept) {
             try {
-                columns.push_back(figuresToCompare(Study(original).evaluate(other.plan)));
+                columns.push_back(figuresToCompare(Study(original).evaluate(
+                    evens ? atGlobalBatch(other.plan, now->samplesPerStep) : other.plan)));
             } catch (const Error& error) {
                 columns.push_back({{{}, error.what()}});
             }

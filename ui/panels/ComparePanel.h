@@ -7,7 +7,7 @@
 
 #include <QTableWidget>
 
-class QPushButton;
+class QCheckBox;
 
 namespace seamline {
 
@@ -40,6 +40,7 @@ private:
     std::vector<Kept> m_kept;
     int m_keptSoFar = 0;
     QTableWidget m_table;
+    QCheckBox* m_evensBatch = nullptr;
     LatestJob m_job;
 };
 

@@ -1,5 +1,6 @@
 #include "ui/panels/ExplorePanel.h"
 
+#include "core/base/Text.h"
 #include "core/base/Units.h"
 #include "core/rewrite/BindSizes.h"
 #include "core/study/Sweeps.h"
@@ -50,6 +51,23 @@ ExplorePanel::ExplorePanel(Document& document, Searches& searches)
     add(tr("Step time against memory"), [this](const QString& act) { findCurve(act); });
     add(tr("Fewest devices that fit"), [this](const QString& act) { ask(act, &onFewestDevices); });
     add(tr("Largest batch that fits"), [this](const QString& act) { ask(act, &withLargestBatch); });
+    auto* caches = new QPushButton(tr("Largest KV cache"));
+    caches->setObjectName("cache");
+    caches->setMenu(new QMenu(caches));
+    const auto addCache = [&](const QString& text, Question question) {
+        caches->menu()->addAction(text, this, [this, text, question] { ask(text, question); });
+    };
+    addCache(tr("Longest context that fits"), [](Planner& planner, const Plan& plan) {
+        return withLargestCache(planner, plan, &Serving::context);
+    });
+    addCache(tr("Most sequences that fit"), [](Planner& planner, const Plan& plan) {
+        return withLargestCache(planner, plan, &Serving::sequences);
+    });
+    questions->addWidget(caches);
+    const auto showCaches = [this, caches] { caches->setVisible(m_document.plan().serving.has_value()); };
+    connect(&document, &Document::planSettled, caches, showCaches);
+    if (!document.plan().serving)
+        caches->hide();
     questions->addStretch();
 
     m_text->setObjectName("answer");
@@ -159,13 +177,19 @@ void ExplorePanel::ask(const QString& act, Question question) {
                          if (!found)
                              return [this, act] { answer(tr("%1: none does.").arg(act)); };
                          const Evaluation evaluation = planner.study().evaluate(found->plan);
+                         const std::optional<Serving>& serving = found->plan.serving;
+                         const QString cache = serving ? tr("\nThe KV cache holds %1 of %2 tokens.")
+                                                             .arg(qt(counted(serving->sequences, "sequence")))
+                                                             .arg(serving->context)
+                                                       : QString();
                          const QString text =
                              tr("%1: %2 with micro-batches of %3.\n%4 a step and %5 samples/s, with %6.")
                                  .arg(act, qt(formatDevices(found->plan.devices)))
                                  .arg(samplesPerMicrobatch(evaluation.graph()))
                                  .arg(qt(formatSeconds(found->score.seconds)))
                                  .arg(evaluation.samplesPerSecond(), 0, 'f', 1)
-                                 .arg(qt(outlineOf(found->plan)));
+                                 .arg(qt(outlineOf(found->plan))) +
+                             cache;
                          return [this, text, found] { answer(text, {found->plan}); };
                      });
 }

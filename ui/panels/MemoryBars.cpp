@@ -113,7 +113,7 @@ void MemoryBars::paintEvent(QPaintEvent* event) {
         paintDevice(painter, QRectF(14, index * pitch(), inner, pitch()), index, scaleBytes);
 
     const QRectF line(14, pitch() * count(estimate.devices), inner, 16);
-    paintMemoryLegend(painter, line);
+    paintMemoryLegend(painter, line, m_document.plan().serving.has_value());
     if (const int64_t reserve = estimate.devices.front().spec.reserveBytes; reserve > 0)
         drawLabel(painter, line.translated(0, 16),
                   tr("A GPU must also keep %1 in reserve.").arg(qt(formatBytes(reserve))), theme.mutedInk,

@@ -55,6 +55,14 @@ QWidget* makeCloseButton(QDialog* dialog) {
     return row;
 }
 
+double realNumber(const std::string& text) {
+    bool isNumber = false;
+    const double number = qt(text).toDouble(&isNumber);
+    if (!isNumber)
+        throw badInput("'{}' is not a number. Write it like 0.001 or 1e-3.", text);
+    return number;
+}
+
 int wholeNumber(const std::string& text) {
     const int64_t number = parseInteger(trimmed(text)).value_or(0);
     if (number < 1 || number > std::numeric_limits<int>::max())

@@ -20,5 +20,6 @@ QWidget* makeCloseButton(QDialog* dialog);
 
 /// From 1 up. Throws for other text.
 int wholeNumber(const std::string& text);
+double realNumber(const std::string& text);
 
 } // namespace seamline

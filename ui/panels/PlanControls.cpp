@@ -3,9 +3,12 @@
 #include "core/base/Text.h"
 #include "core/base/Units.h"
 #include "core/graph/SizeNames.h"
+#include "core/plan/Runtimes.h"
 #include "core/program/Schedules.h"
+#include "core/study/Generation.h"
 #include "ui/document/Descriptions.h"
 #include "ui/document/ScheduleFiles.h"
+#include "ui/panels/JobDialog.h"
 #include "ui/panels/PlanBox.h"
 #include "ui/panels/ShardingDialog.h"
 #include "ui/support/FlowLayout.h"
@@ -22,14 +25,6 @@
 
 namespace seamline {
 namespace {
-
-double realNumber(const std::string& text) {
-    bool isNumber = false;
-    const double number = qt(text).toDouble(&isNumber);
-    if (!isNumber)
-        throw badInput("'{}' is not a number. Write it like 0.001 or 1e-3.", text);
-    return number;
-}
 
 /// `unset` stands for devices that have no such amount.
 std::string amountsText(const DeviceChoices& devices, std::optional<int64_t> DeviceChoice::* field,
@@ -60,6 +55,7 @@ PlanControls::PlanControls(Document& document) : m_document(document), m_row(new
             return plan;
         }));
     addSharding();
+    m_job = new JobDialog(m_document, this);
     addMoreSettings();
 }
 
@@ -72,6 +68,28 @@ QComboBox* PlanControls::makeChoice(const QString& name, Enum Plan::* field) {
             plan.*field = parseChoice<Enum>(text);
             return plan;
         });
+}
+
+QComboBox* PlanControls::makeLoss() {
+    static const std::string function = "a function…";
+    std::vector<std::string> choices = namesOf<Loss>();
+    choices.push_back(function);
+    QComboBox* box = makePlanBox(
+        m_document, tr("Loss"), choices, 0,
+        [](const Evaluation& now) {
+            return now.plan.trace.loss.empty() ? choiceName(now.plan.loss) : function;
+        },
+        [](Study&, Plan plan, const std::string& text) {
+            if (text != function && plan.trace.loss.empty())
+                plan.loss = parseChoice<Loss>(text);
+            return plan;
+        });
+    // A function is part of the trace, so it takes a new one to add or drop it.
+    connect(box, &QComboBox::activated, this, [this](int index) {
+        if (index == count(namesOf<Loss>()) || !m_document.plan().trace.loss.empty())
+            emit traceWanted();
+    });
+    return box;
 }
 
 void PlanControls::addToRow(QComboBox* box) {
@@ -214,7 +232,19 @@ QList<QComboBox*> PlanControls::makeHardwareBoxes() {
                 setDevicesPerHost(plan.devices, wholeNumber(text));
             return plan;
         });
-    return {reserve, perHost, linkBox(tr("Link within a host"), &DeviceChoice::link),
+    QComboBox* peers = makePlanBox(
+        m_document, tr("Peer-to-peer copies"), {usual, "yes", "no"}, 0,
+        [](const Evaluation& now) {
+            const std::optional<bool> has = now.plan.devices.front().hasPeerCopies;
+            return !has ? usual : *has ? "yes" : "no";
+        },
+        [](Study&, Plan plan, const std::string& text) {
+            for (DeviceChoice& device : plan.devices)
+                device.hasPeerCopies = text == usual ? std::nullopt : std::optional(text == "yes");
+            return plan;
+        });
+    peers->setToolTip(tr("Without them, what GPUs send each other over PCIe passes through the host"));
+    return {reserve, perHost, peers, linkBox(tr("Link within a host"), &DeviceChoice::link),
             linkBox(tr("Network"), &DeviceChoice::network)};
 }
 
@@ -236,6 +266,11 @@ void PlanControls::addSharding() {
 void PlanControls::showSharding() {
     m_sharding->show();
     m_sharding->activateWindow();
+}
+
+void PlanControls::showJob() {
+    m_job->show();
+    m_job->activateWindow();
 }
 
 void PlanControls::showSettings() {
@@ -291,21 +326,25 @@ void PlanControls::addMoreSettings() {
     QComboBox* target = makePlanBox(
         m_document, tr("For"), targets, 0,
         [](const Evaluation& now) { return now.plan.target ? choiceName(*now.plan.target) : anyTarget; },
-        [](Study&, Plan plan, const std::string& text) {
+        [](Study& study, Plan plan, const std::string& text) {
             plan.target = text == anyTarget ? std::nullopt : std::optional(parseChoice<Target>(text));
-            return plan;
+            return withUsualCache(study, withUsualZero(std::move(plan)));
         });
-    target->setToolTip(tr("Edits and Auto plan keep to what this export target can express"));
+    target->setToolTip(
+        tr("Edits and Auto plan keep to what this export target can express, and the estimate is for it"));
 
     QDialog* dialog = m_settings = new QDialog(this);
     dialog->setWindowTitle(tr("Plan settings"));
     auto* form = new QFormLayout(dialog);
     for (QComboBox* box :
-         QList{target, mode, makeChoice(tr("Precision"), &Plan::precision),
-               makeChoice(tr("Loss"), &Plan::loss), makeChoice(tr("Optimizer"), &Plan::optimizer), rate, clip,
-               globalBatch, stages} +
+         QList{target, mode, makeChoice(tr("Precision"), &Plan::precision), makeLoss(),
+               makeChoice(tr("Optimizer"), &Plan::optimizer), rate, clip, globalBatch, stages} +
              makeHardwareBoxes())
         form->addRow(box->accessibleName(), box);
+    auto* job = new QPushButton(m_job->windowTitle() + "…");
+    job->setAutoDefault(false);
+    connect(job, &QPushButton::clicked, this, &PlanControls::showJob);
+    form->addRow(job);
     form->addRow(makeCloseButton(dialog));
 
     auto* button = new QPushButton;
@@ -315,7 +354,7 @@ void PlanControls::addMoreSettings() {
     button->setAccessibleName(dialog->windowTitle());
     const auto show = [this, button] {
         const Plan& plan = m_document.plan();
-        button->setText(qt(choiceName(plan.precision) +
+        button->setText(qt(choiceName(plan.precision) + (plan.tuning.lora ? " · LoRA" : "") +
                            (plan.target        ? " · " + choiceName(*plan.target)
                             : plan.isInference ? " · inference"
                                                : "") +

@@ -19,10 +19,15 @@ public:
     /// Opens the dialog with those that have no room in the row.
     void showSettings();
     void showSharding();
+    void showJob();
+
+signals:
+    void traceWanted();
 
 private:
     template <typename Enum>
     QComboBox* makeChoice(const QString& name, Enum Plan::* field);
+    QComboBox* makeLoss();
     void addToRow(QComboBox* box);
     void addDevices();
     void addSchedule();
@@ -35,6 +40,7 @@ private:
     QLayout* m_row;
     QDialog* m_settings = nullptr;
     QDialog* m_sharding = nullptr;
+    QDialog* m_job = nullptr;
 };
 
 } // namespace seamline

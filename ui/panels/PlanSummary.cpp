@@ -1,14 +1,29 @@
 #include "ui/panels/PlanSummary.h"
 
 #include "core/base/Units.h"
+#include "core/study/Generation.h"
+#include "core/study/Throughput.h"
 #include "ui/document/Descriptions.h"
 #include "ui/support/Theme.h"
 
 namespace seamline {
 
+namespace {
+
+QString throughputOf(const Evaluation& evaluation) {
+    if (const std::optional<Generation> generation = generationOf(evaluation))
+        return PlanSummary::tr("prefill %1 · decode %2 a token")
+            .arg(qt(formatSeconds(generation->prefillSeconds)), qt(formatSeconds(generation->decodeSeconds)));
+    const std::string rates = describeThroughput(evaluation);
+    return PlanSummary::tr("%1 samples a step").arg(evaluation.samplesPerStep) +
+           (rates.empty() ? "" : " · " + qt(rates));
+}
+
+} // namespace
+
 PlanSummary::PlanSummary(Document& document, RunController& runs) : m_document(document), m_runs(runs) {
     setAccessibleName(tr("Estimate"));
-    setFixedHeight(82);
+    setFixedHeight(98);
     setAttribute(Qt::WA_OpaquePaintEvent);
     connect(&document, &Document::planChanged, this, &PlanSummary::refresh);
     connect(&runs, &RunController::started, this, &PlanSummary::refresh);
@@ -17,11 +32,14 @@ PlanSummary::PlanSummary(Document& document, RunController& runs) : m_document(d
 }
 
 void PlanSummary::refresh() {
+    if (!m_document.isPreviewing())
+        m_throughput = throughputOf(m_document.evaluation());
     const Estimate& estimate = m_document.evaluation().estimate;
 
-    setAccessibleDescription(tr("%1 per step, %2. %3")
+    setAccessibleDescription(tr("%1 per step, %2. %3 %4, for %5.")
                                  .arg(qt(formatSeconds(estimate.stepSeconds)), qt(estimate.timeSource()),
-                                      verdictOn(m_document.evaluation())));
+                                      verdictOn(m_document.evaluation()), m_throughput,
+                                      qt(predictedRuntime(m_document.plan()))));
     update();
 }
 
@@ -51,9 +69,10 @@ void PlanSummary::paintEvent(QPaintEvent* /*event*/) {
         drawLabel(painter, line, tr("measured in a run: %1").arg(qt(formatSeconds(measured->stepSeconds))),
                   theme.good, uiFont(12, true));
     } else {
-        drawLabel(painter, line, tr("%1 samples a step").arg(m_document.evaluation().samplesPerStep),
-                  theme.mutedInk, uiFont(12));
+        drawLabel(painter, line, m_throughput, theme.mutedInk, uiFont(12));
     }
+    drawLabel(painter, line.translated(0, 16), tr("predicts %1").arg(qt(predictedRuntime(m_document.plan()))),
+              theme.mutedInk, uiFont(12));
 }
 
 } // namespace seamline

@@ -21,6 +21,7 @@ private:
 
     Document& m_document;
     RunController& m_runs;
+    QString m_throughput;
 };
 
 } // namespace seamline

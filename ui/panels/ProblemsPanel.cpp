@@ -65,6 +65,19 @@ std::vector<ProblemsPanel::Entry> ProblemsPanel::entries() {
             result.push_back({text, tr("Change the sharding…"), emitting(&ProblemsPanel::shardingWanted)});
         else if (kind == NoGradient)
             result.push_back({text, tr("Choose the loss…"), emitting(&ProblemsPanel::settingsWanted)});
+        else if (kind == Microbatches || (kind == EstimatedOnly && !nodes.empty()))
+            result.push_back({text, tr("Show it"), showing(nodes)});
+        else if (kind == PureBf16)
+            result.push_back({text, tr("Choose the precision…"), emitting(&ProblemsPanel::settingsWanted)});
+        else if (kind == Cache)
+            result.push_back({text, tr("Set the context…"), emitting(&ProblemsPanel::jobWanted)});
+        else if (kind == EstimatedOnly)
+            result.push_back(
+                {text, tr("Change that…"),
+                 emitting(evaluation.plan.tuning.quantization != Quantization::None
+                              ? &ProblemsPanel::jobWanted
+                          : evaluation.plan.sharding.context > 1 ? &ProblemsPanel::shardingWanted
+                                                                 : &ProblemsPanel::settingsWanted)});
         else if (kind == IdleMarkers)
             result.push_back(editing(text, tr("Remove them"),
                                      [](Markers& markers) { markers.regions = markers.offloads = {}; }));

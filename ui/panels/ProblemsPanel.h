@@ -22,6 +22,7 @@ signals:
     void autoPlanWanted();
     void settingsWanted();
     void shardingWanted();
+    void jobWanted();
     void devicesWanted();
     void traceWanted();
 

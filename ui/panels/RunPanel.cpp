@@ -147,6 +147,8 @@ QPushButton* RunPanel::moreOptions() {
     form->addRow(tr("After training"), fileButton(tr("Save gradients"), m_runs.options.gradientsFile, true));
     form->addRow(tr("After inference"), fileButton(tr("Save outputs"), m_runs.options.outputsFile, true));
     form->addRow(tr("At the end"), fileButton(tr("Save weights"), m_runs.options.weightsFile, true));
+    form->addRow(tr("With LoRA, for PEFT"),
+                 fileButton(tr("Save adapters"), m_runs.options.adaptersFolder, true, {}));
     form->addRow(tr("For Perfetto"),
                  fileButton(tr("Save trace"), m_runs.options.traceFile, true, tr("Chrome traces (*.json)")));
     auto* close = new QDialogButtonBox(QDialogButtonBox::Close);
@@ -167,8 +169,9 @@ QPushButton* RunPanel::fileButton(const QString& label, std::string& file, bool 
         const QString filter = type + tr(";;All files (*)");
         QString chosen;
         if (file.empty())
-            chosen = isOutput ? QFileDialog::getSaveFileName(this, label, {}, filter)
-                              : QFileDialog::getOpenFileName(this, label, {}, filter);
+            chosen = type.isEmpty() ? QFileDialog::getExistingDirectory(this, label)
+                     : isOutput     ? QFileDialog::getSaveFileName(this, label, {}, filter)
+                                    : QFileDialog::getOpenFileName(this, label, {}, filter);
         file = chosen.toStdString();
         const QString name =
             fontMetrics().elidedText(QFileInfo(chosen).fileName(), Qt::ElideMiddle, 90).replace('&', "&&");

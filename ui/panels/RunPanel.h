@@ -24,6 +24,7 @@ private:
     QLayout* buildOptions();
     QPushButton* moreOptions();
     /// A button that picks one of the run's files, or clears it if it is set.
+    /// For a folder if `type` is empty.
     QPushButton* fileButton(const QString& label, std::string& file, bool isOutput,
                             const QString& type = tr("Safetensors (*.safetensors)"));
     void showResult();

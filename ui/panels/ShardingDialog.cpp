@@ -1,6 +1,7 @@
 #include "ui/panels/ShardingDialog.h"
 
 #include "core/base/Text.h"
+#include "core/plan/Runtimes.h"
 #include "core/study/ChunkSearch.h"
 #include "ui/panels/PlanBox.h"
 #include "ui/support/Theme.h"
@@ -27,9 +28,13 @@ Sharding withDegree(const Plan& plan, int Sharding::* degree, int number) {
     sharding.*degree = number;
     if (degree == &Sharding::expert)
         sharding.data = std::lcm(sharding.data, number);
-    if (degree == &Sharding::data) {
+    if (degree == &Sharding::data)
         sharding.expert = std::gcd(sharding.expert, number);
-        sharding.zero = number > 1 ? sharding.zero : 0;
+    if (degree != &Sharding::zero && degree != &Sharding::tensor) {
+        if (sharding.replicas() == 1)
+            sharding.zero = 0;
+        else if (plan.sharding.replicas() == 1 && sharding.zero == 0 && !plan.isInference)
+            sharding.zero = runtimeOf(plan.target).usualZero;
     }
     sharding.sequence = sharding.sequence && (sharding.tensor > 1 || plan.openDegrees.tensor);
     return sharding;
@@ -43,7 +48,7 @@ ShardingDialog::ShardingDialog(Document& document, QWidget* parent) : QDialog(pa
     for (QComboBox* box :
          {makeDegree(tr("Tensor ranks (tp)"), tr("They divide attention by heads, MLPs and the vocabulary"),
                      &Sharding::tensor, &OpenDegrees::tensor),
-          makeSequence(),
+          makeSequence(), makeContext(),
           makeDegree(tr("Replicas (dp)"), tr("Each takes its own micro-batches"), &Sharding::data,
                      &OpenDegrees::data),
           makeDegree(tr("ZeRO stage"),
@@ -90,6 +95,17 @@ QComboBox* ShardingDialog::makeSequence() {
         });
     box->setFixedWidth(boxWidth);
     box->setToolTip(tr("Tensor ranks also divide norms and dropout, along the sequence"));
+    return box;
+}
+
+QComboBox* ShardingDialog::makeContext() {
+    QComboBox* box = makePlanBox(
+        m_document, tr("Context ranks (cp)"), {"1", "2", "4", "8"}, boxWidth,
+        [](const Evaluation& now) { return std::to_string(now.plan.sharding.context); },
+        [](Study& study, const Plan& plan, const std::string& text) {
+            return study.withSharding(plan, withDegree(plan, &Sharding::context, wholeNumber(text)));
+        });
+    box->setToolTip(tr("Each takes a part of the sequence. An estimate, which no run can check."));
     return box;
 }
 

@@ -20,6 +20,7 @@ private:
     QComboBox* makeDegree(const QString& name, const QString& help, int Sharding::* degree,
                           bool OpenDegrees::* isOpen);
     QComboBox* makeSequence();
+    QComboBox* makeContext();
     QComboBox* makeChunks();
     QLayout* makeCleanups();
     QWidget* makeReport();

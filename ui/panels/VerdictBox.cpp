@@ -1,10 +1,13 @@
 #include "ui/panels/VerdictBox.h"
 
+#include "core/base/Units.h"
+#include "core/study/Lighter.h"
 #include "ui/document/Descriptions.h"
 #include "ui/support/Theme.h"
 
 #include <QGridLayout>
 #include <QLabel>
+#include <QMenu>
 #include <QPainter>
 #include <QPushButton>
 
@@ -12,7 +15,11 @@ namespace seamline {
 
 VerdictBox::VerdictBox(Document& document)
     : m_document(document), m_verdict(plainLabel()), m_advice(plainLabel()),
-      m_apply(new QPushButton(tr("Apply"))) {
+      m_apply(new QPushButton(tr("Apply"))), m_lighter(new QPushButton(tr("Fit on these devices"))) {
+    m_lighter->setObjectName("lighter");
+    m_lighter->setMenu(new QMenu(m_lighter));
+    m_lighter->menu()->setToolTipsVisible(true);
+    m_lighter->setToolTip(tr("By training or keeping less"));
     m_verdict->setFont(uiFont(13, true));
     m_advice->setObjectName("advice");
     m_advice->setWordWrap(true);
@@ -26,6 +33,7 @@ VerdictBox::VerdictBox(Document& document)
     layout->addWidget(m_verdict, 0, 0);
     layout->addWidget(m_advice, 1, 0);
     layout->addWidget(m_apply, 0, 1, 2, 1);
+    layout->addWidget(m_lighter, 2, 0, 1, 2, Qt::AlignLeft);
 
     m_pause.setSingleShot(true);
     m_pause.setInterval(150);
@@ -50,8 +58,11 @@ void VerdictBox::refresh() {
     // The box keeps its size during a drag, or all under it would jump.
     m_advice->setEnabled(false);
     m_apply->setEnabled(false);
-    if (!m_document.isPreviewing())
+    m_lighter->setEnabled(false);
+    if (!m_document.isPreviewing()) {
         offer(std::nullopt);
+        offerLighter({});
+    }
     m_document.isPreviewing() ? m_pause.stop() : m_pause.start();
     update();
 }
@@ -61,6 +72,7 @@ void VerdictBox::search() {
                     const std::stop_token& stop, const StoppableJob::Post& post) mutable {
         try {
             post([this, remedy = findRemedy(study, plan, stop)] { offer(remedy); });
+            post([this, plans = lighterPlans(study, plan, stop)] { offerLighter(plans); });
         } catch (const std::exception&) {
             post([this] { offer(std::nullopt); });
         }
@@ -80,6 +92,21 @@ void VerdictBox::offer(std::optional<Remedy> remedy) {
     m_advice->setText(
         tr("%1: %2").arg(qt(m_remedy->summary), signedSeconds(change).replace(' ', QChar::Nbsp)));
     m_advice->setToolTip(plainTip(qt(m_remedy->flags + "\n" + m_remedy->effect(now))));
+}
+
+void VerdictBox::offerLighter(const std::vector<Remedy>& plans) {
+    m_lighter->setVisible(!plans.empty());
+    m_lighter->setEnabled(true);
+    // One of them may be what has changed the plan.
+    for (QAction* action : m_lighter->menu()->actions()) {
+        m_lighter->menu()->removeAction(action);
+        action->deleteLater();
+    }
+    for (const Remedy& remedy : plans)
+        m_lighter->menu()
+            ->addAction(tr("%1: %2 a step").arg(qt(remedy.summary), qt(formatSeconds(remedy.stepSeconds))),
+                        this, [this, remedy] { m_document.replacePlan(qt(remedy.summary), remedy.plan); })
+            ->setToolTip(plainTip(qt(remedy.flags)));
 }
 
 void VerdictBox::paintEvent(QPaintEvent* /*event*/) {

@@ -26,12 +26,14 @@ private:
     void refresh();
     void search();
     void offer(std::optional<Remedy> remedy);
+    void offerLighter(const std::vector<Remedy>& plans);
     QColor color() const;
 
     Document& m_document;
     QLabel* m_verdict;
     QLabel* m_advice;
     QPushButton* m_apply;
+    QPushButton* m_lighter;
     std::optional<Remedy> m_remedy;
     QTimer m_pause;
     StoppableJob m_job;

@@ -1,6 +1,7 @@
 #include "ui/window/OpenDialog.h"
 
 #include "core/base/Text.h"
+#include "core/trace/Source.h"
 #include "ui/support/Preferences.h"
 #include "ui/support/Theme.h"
 
@@ -51,7 +52,8 @@ OpenDialog::OpenDialog(OpenRequest start, const QString& problem, QWidget* paren
                           tr("Inferred for library models. One a line, such as x=float32[2,3,224,224]"))),
       m_settings(listEditor(tr("Settings"),
                             tr("Config values or arguments. One a line, such as num_hidden_layers=4"))),
-      m_weights(new QComboBox), m_python(new QLineEdit(qt(rememberedPython()))),
+      m_loss(new QLineEdit(qt(m_request.options.loss))), m_weights(new QComboBox),
+      m_python(new QLineEdit(qt(rememberedPython()))),
       m_trustsCode(new QCheckBox(tr("Run the code that comes with a Hugging Face model"))),
       m_ignoresCache(new QCheckBox(tr("Trace again, even if the cache has a trace"))),
       m_problem(plainLabel(problem, "problem")) {
@@ -67,6 +69,9 @@ OpenDialog::OpenDialog(OpenRequest start, const QString& problem, QWidget* paren
     m_weights->addItems({tr("Up to a billion parameters"), tr("Keep"), tr("Leave out")});
     m_weights->setCurrentIndex(!options.weights ? 0 : *options.weights ? 1 : 2);
     m_weights->setAccessibleName(tr("Weights"));
+    m_loss->setAccessibleName(tr("Loss function"));
+    m_loss->setPlaceholderText(
+        tr("None, or one of your own to trace with the model, such as losses.py:dice"));
     m_python->setAccessibleName(tr("Python"));
     m_python->setPlaceholderText(tr("Seamline's own, or the interpreter that has your packages"));
     m_trustsCode->setChecked(options.trustsRemoteCode);
@@ -74,9 +79,10 @@ OpenDialog::OpenDialog(OpenRequest start, const QString& problem, QWidget* paren
     m_problem->setTextInteractionFlags(Qt::TextSelectableByMouse);
     m_problem->setHidden(problem.isEmpty());
 
-    QLabel* kinds = plainLabel(tr("A .pt2, TorchScript or plan file, a Hugging Face folder or config.json,\n"
-                                  "model.py:name, hf:REPO, transformers:TYPE, timm:NAME or torchvision:NAME"),
-                               "muted");
+    QLabel* kinds =
+        plainLabel(tr("A .pt2, TorchScript or plan file, a Hugging Face or PEFT folder, a config.json,\n"
+                      "model.py:name, hf:REPO, transformers:TYPE, timm:NAME or torchvision:NAME"),
+                   "muted");
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Open | QDialogButtonBox::Cancel);
     buttons->button(QDialogButtonBox::Open)->setProperty("role", "primary");
     connect(buttons, &QDialogButtonBox::accepted, this, &OpenDialog::accept);
@@ -88,7 +94,7 @@ OpenDialog::OpenDialog(OpenRequest start, const QString& problem, QWidget* paren
     form->addRow(tr("Model"), buildModelRow());
     form->addRow(QString(), kinds);
     form->addRow(plainLabel(tr("If it has to be traced"), "heading"));
-    for (QWidget* field : std::initializer_list<QWidget*>{m_inputs, m_settings, m_weights, m_python})
+    for (QWidget* field : std::initializer_list<QWidget*>{m_inputs, m_settings, m_loss, m_weights, m_python})
         form->addRow(field->accessibleName(), field);
     form->addRow(QString(), m_trustsCode);
     form->addRow(QString(), m_ignoresCache);
@@ -146,6 +152,8 @@ void OpenDialog::accept() {
     try {
         if (request.reference.empty())
             throw badInput("Name a model, or choose a file.");
+        if (const std::string loss = pathIn(*m_loss); !loss.empty())
+            request.options.loss = withContext("Loss function", [&] { return lossFunctionAt(loss); });
         forEachLine(*m_inputs,
                     [&](std::string_view line) { request.options.setInput(InputSpec::parse(line)); });
         forEachLine(*m_settings, [&](std::string_view line) { request.options.addSetting(line); });

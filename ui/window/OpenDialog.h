@@ -35,6 +35,7 @@ private:
     QLineEdit* m_model;
     QPlainTextEdit* m_inputs;
     QPlainTextEdit* m_settings;
+    QLineEdit* m_loss;
     QComboBox* m_weights;
     QLineEdit* m_python;
     QCheckBox* m_trustsCode;

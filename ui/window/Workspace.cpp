@@ -186,6 +186,8 @@ QTabWidget* Workspace::buildTabs() {
     };
     connect(problems, &ProblemsPanel::countChanged, tabs, showCount);
     connect(problems, &ProblemsPanel::autoPlanWanted, &m_searches.autoPlan, &QAction::trigger);
+    connect(problems, &ProblemsPanel::jobWanted, m_controls, &PlanControls::showJob);
+    connect(m_controls, &PlanControls::traceWanted, this, &Workspace::traceWanted);
     connect(problems, &ProblemsPanel::shardingWanted, m_controls, &PlanControls::showSharding);
     connect(problems, &ProblemsPanel::settingsWanted, m_controls, &PlanControls::showSettings);
     connect(problems, &ProblemsPanel::devicesWanted, this, &Workspace::editDevices);

@@ -168,6 +168,7 @@ QList<QAction*> Workspace::planActions() {
                  separator(this),
                  makeAction(this, tr("Devices…"), Qt::CTRL | Qt::Key_D, [this] { editDevices(); }),
                  makeAction(this, tr("Sharding and rewrites…"), {}, [this] { m_controls->showSharding(); }),
+                 makeAction(this, tr("Fine-tuning and serving…"), {}, [this] { m_controls->showJob(); }),
                  makeAction(this, tr("Settings…"), Qt::CTRL | Qt::Key_Comma,
                             [this] { m_controls->showSettings(); }),
                  makeAction(this, tr("Load schedule…"), {}, [this] { loadSchedule(m_document, this); }),

@@ -1,11 +1,12 @@
 """Applies a plan to a live model."""
 
+import math
 import os
 import subprocess
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,9 +59,18 @@ def apply(
         raise PlanError(f"the model must be a torch.nn.Module, and is a {type(model).__name__}.")
     model = unwrapped(model)
     with _exported(Path(plan)) as exported:
+        model, without_adapters = _as_planned(model, exported)
         require_same_state(model, exported)
-        if check:
-            require_same_operators(model, exported, example)
+        if check and exported.has_own_loss:
+            warnings.warn(
+                "The plan has a loss function, so only the model's weights are compared.", stacklevel=2
+            )
+        elif check:
+            with without_adapters:
+                require_same_operators(model, exported, example)
+        for name, tensor in live_state(model, exported).items():
+            if exported.freezes and name in exported.state and not exported.state[name].trained:
+                tensor.requires_grad_(False)
         if len(exported.stages) == len(exported.devices) == 1:
             if exported.has_rewrites:
                 warnings.warn(
@@ -103,6 +113,23 @@ def _exported(path: Path) -> Iterator[Plan]:
         yield Plan(Path(folder))
 
 
+def _as_planned(model: nn.Module, plan: Plan) -> tuple[nn.Module, AbstractContextManager[Any]]:
+    """The model that the plan's paths start from, and a context in which it computes what was traced."""
+    if not any(wanted.adapter for wanted in plan.state.values()):
+        return model, nullcontext()
+    peft: Any = model
+    if not hasattr(model, "peft_config"):
+        raise PlanError(
+            "the plan has LoRA, so the model needs its adapters. Pass what get_peft_model returns."
+        )
+    scales = {
+        scale for module in model.modules() if hasattr(module, "lora_A") for scale in module.scaling.values()
+    }  # type: ignore[operator]
+    if any(not math.isclose(scale, plan.lora_scale) for scale in scales):
+        raise PlanError(f"the plan scales its adapters by {plan.lora_scale}, and the model by {max(scales)}.")
+    return peft.get_base_model(), peft.disable_adapter()
+
+
 def _default_device(planned: str) -> torch.device:
     if planned == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
@@ -115,7 +142,7 @@ def _located(device: torch.device | str) -> torch.device:
 
 
 def _adopted(model: nn.Module, plan: Plan, mesh: Mesh) -> dict[str, Tensor]:
-    live = live_state(model)
+    live = live_state(model, plan)
     constants = Weights(plan, None, allows_missing=True, seed=0)
 
     def read(name: str) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from seamline._export import Trace
+from seamline._huggingface import attention_limits
 from seamline._weightless import stand_ins
 
 NOTES_FILE = "seamline.json"
@@ -30,6 +31,7 @@ def write_archive(trace: Trace, path: Path, weights: bool = True) -> None:
         "dims": trace.dims,
         "conditions": trace.conditions,
         "notices": trace.notices,
+        **attention_limits(trace.model),
     }
     state = trace.program.state_dict
     if not weights:

@@ -127,6 +127,20 @@ def configs_within(config: Any) -> list[Any]:
     return [config, *(inner for part in parts if part is not None for inner in configs_within(part))]
 
 
+def attention_limits(model: nn.Module) -> dict[str, Any]:
+    """What a trace at one length cannot show: the longest sequence, and each attention's sliding window."""
+    windows = {}
+    for path, module in model.named_modules():
+        config, layer = getattr(module, "config", None), getattr(module, "layer_idx", None)
+        window, kinds = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
+        if not isinstance(window, int) or window < 1 or not isinstance(layer, int):
+            continue
+        if not kinds or (layer < len(kinds) and "sliding" in kinds[layer]):
+            windows[path] = window
+    positions = getattr(getattr(model, "config", None), "max_position_embeddings", None)
+    return {"windows": windows, "positions": positions if isinstance(positions, int) else None}
+
+
 def _require_settable(config: Any, settings: Mapping[str, Any]) -> None:
     """A config takes any key without a word, so a misspelt one would change nothing."""
     also_read = {"rope_theta", "gradient_checkpointing", "attn_implementation", "experts_implementation"}

@@ -17,7 +17,7 @@ from seamline._failures import TraceError
 def from_file(file: Path, name: str, settings: Mapping[str, Any]) -> Call:
     """`name` is a module, or a class or function that is called with `settings` and returns a module,
     `(module, args)` or `(module, args, kwargs)`."""
-    names = vars(_run(file))
+    names = names_in(file)
     if name not in names:
         own = [key for key, value in names.items() if _could_be_model(value, names["__name__"])]
         choices = difflib.get_close_matches(name, own, 1) or own
@@ -40,6 +40,10 @@ def from_file(file: Path, name: str, settings: Mapping[str, Any]) -> Call:
     call = Call.of(unwrapped(parts[0]), parts[1] if len(parts) > 1 else None)
     call.kwargs.update(parts[2] if len(parts) > 2 else {})
     return call
+
+
+def names_in(file: Path) -> dict[str, Any]:
+    return vars(_run(file))
 
 
 def _could_be_model(value: Any, module_name: str) -> bool:

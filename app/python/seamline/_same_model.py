@@ -4,6 +4,7 @@ A pipeline runs the plan's graph on the model's weights. Another activation or n
 weights alike, so the operators are compared too.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -24,14 +25,16 @@ _INCIDENTAL = {"clone", "_to_copy", "type_as", "_unsafe_view", "_assert_tensor_m
 Operator = tuple[str, tuple[int, ...], tuple[float, ...]]
 
 
-def live_state(model: nn.Module) -> dict[str, Tensor]:
-    return dict(model.named_parameters(remove_duplicate=False)) | dict(
-        model.named_buffers(remove_duplicate=False)
-    )
+def live_state(model: nn.Module, plan: Plan) -> dict[str, Tensor]:
+    """Under the plan's names, which lack what PEFT puts into them."""
+    named = (*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False))
+    if not any(wanted.adapter for wanted in plan.state.values()):
+        return dict(named)
+    return {re.sub(r"\.base_layer(?=\.)|(?<=\.lora_[AB])\.\w+(?=\.weight$)", "", n): t for n, t in named}
 
 
 def require_same_state(model: nn.Module, plan: Plan) -> None:
-    live = live_state(model)
+    live = live_state(model, plan)
     planned = {
         alias: name for name, s in plan.state.items() if not s.is_derived for alias in (name, *s.aliases)
     }
@@ -51,7 +54,7 @@ def require_same_state(model: nn.Module, plan: Plan) -> None:
             raise _other_model(f"'{name}' is not tied to '{first_name}', and was")
         if owners.setdefault(id(tensor), first_name) != first_name:
             raise _other_model(f"'{name}' is tied to '{owners[id(tensor)]}', and was not")
-        if plan.trains and tensor.requires_grad and not wanted.trained:
+        if plan.trains and not plan.freezes and tensor.requires_grad and not wanted.trained:
             raise _other_model(f"'{name}' is trained, and was frozen")
     for name, tensor in live.items():
         if name not in planned and isinstance(tensor, nn.Parameter) and id(tensor) not in owners:

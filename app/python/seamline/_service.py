@@ -12,10 +12,12 @@ from typing import Any
 import torch
 
 from seamline._archive import write_archive
+from seamline._call import parameters_of
 from seamline._dependencies import Dependencies
 from seamline._export import export
 from seamline._failures import TraceError, explained
 from seamline._inference import completed
+from seamline._loss_function import LossFunction
 from seamline._sources import Source, load
 
 _CHANNEL = 3
@@ -29,6 +31,9 @@ def main() -> None:
 
     def send(**event: Any) -> None:
         channel.sendall(json.dumps(event).encode() + b"\n")
+
+    def report(text: str) -> None:
+        send(progress=text)
 
     def exit_with_parent() -> None:
         reader.read(1)
@@ -49,9 +54,17 @@ def main() -> None:
             given = {
                 i["name"]: torch.ones(i["sizes"], dtype=getattr(torch, i["dtype"])) for i in request["inputs"]
             }
-            call = completed(load(source), given)
+            call = load(source)
+        with explained("the loss could not be read"):
+            loss = LossFunction(request["loss"]) if request["loss"] else None
+        with explained("the model could not be built"):
+            # transformers would compute a loss of its own from `labels`.
+            needed = {n for n, p in parameters_of(call.model).items() if p.default is p.empty}
+            needed |= {getattr(call.model, "main_input_name", ""), "attention_mask"}
+            targets = {n: given.pop(n) for n in list(given) if loss and loss.takes(n) and n not in needed}
+            call = completed(call, given)
         with explained("the model could not be traced"):
-            trace = export(call, lambda text: send(progress=text))
+            trace = loss.trace(call, targets, report) if loss else export(call, report)
         send(progress="Writing the trace")
         with explained("the trace could not be written"):
             write_archive(trace, Path(request["output"]))

@@ -22,6 +22,8 @@ def parse_flags() -> argparse.Namespace:
     add("--inputs", type=Path, help="batches to train on (safetensors)")
     add("--weights", type=Path, help="weights to start from: a safetensors file or a Hugging Face folder")
     add("--allow-missing", action="store_true", help="start parameters that --weights lacks untrained")
+    add("--adapters", type=Path, help="a PEFT folder with the LoRA adapters to start from")
+    add("--save-adapters", type=Path, help="write the LoRA adapters alone, as a PEFT folder")
     add("--save-grads", type=Path, help="write the last step's gradients (safetensors)")
     add("--save-weights", type=Path, help="write the final parameters and buffers (safetensors)")
     add("--save-outputs", type=Path, help="write the last step's outputs, in inference (safetensors)")
@@ -40,12 +42,14 @@ def check_flags(flags: argparse.Namespace, plan: Plan, writes_files: bool) -> No
     if flags.save_outputs if plan.trains else flags.save_grads or flags.checkpoint_dir:
         flag = "--save-outputs needs" if plan.trains else "--save-grads and --checkpoint-dir need"
         raise PlanError(f"{flag} a plan for {'inference' if plan.trains else 'training'}.")
+    if (flags.adapters or flags.save_adapters) and not any(s.adapter for s in plan.state.values()):
+        raise PlanError("--adapters and --save-adapters need a plan with LoRA.")
     if not 0 < flags.loss_scale < float("inf"):
         raise PlanError("--loss-scale must be a number above 0.")
     for path in (flags.save_grads, flags.save_weights, flags.save_outputs) if writes_files else ():
         if path and (path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK)):
             raise PlanError(f"{path} cannot be written.")
-    if folder := flags.checkpoint_dir:
+    for folder in filter(None, (flags.checkpoint_dir, flags.save_adapters)):
         existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
         if not existing.is_dir() or not os.access(existing, os.W_OK):
             raise PlanError(f"{folder} cannot be written.")

@@ -18,6 +18,7 @@ from zlib import crc32
 import torch
 import torch.distributed as dist
 
+from .adapters import save_adapters
 from .batches import Batch, batches_in_file, random_batches
 from .flags import check_flags, parse_flags
 from .mesh import Mesh
@@ -54,7 +55,7 @@ class Job:
         require_ranks(plan, dist.get_world_size())
         check_flags(flags, plan, writes_files=self.rank == 0)
         self.device = self._choose_device()
-        self._weights = Weights(plan, flags.weights, flags.allow_missing, flags.seed)
+        self._weights = Weights(plan, flags.weights, flags.allow_missing, flags.seed, flags.adapters)
         self.mesh = self._connect()
         self.schedule = Schedule(plan, self._weights.load(self.mesh), self.mesh)
         self.updater = Updater(
@@ -124,6 +125,9 @@ class Job:
             save_whole(self.plan, as_the_models(self.plan, self.mesh, gradients), self.flags.save_grads)
         if self.flags.save_weights:
             save_whole(self.plan, self._final_weights(own), self.flags.save_weights)
+        if self.flags.save_adapters:
+            adapters = self._trained_parts([name for name in own if self.plan.state[name].adapter])
+            save_adapters(self.plan, adapters, self.flags.save_adapters)
         if self.flags.save_outputs:
             rows = [row for rows in self.mesh.from_replicas(self._outputs or []) for row in rows]
             columns = zip(*rows if self.mesh.is_first_at_its_place else [], strict=True)
@@ -136,10 +140,13 @@ class Job:
             seconds = statistics.median(self._seconds[1:] or self._seconds) if self._seconds else None
             print(json.dumps({"losses": losses, "step_seconds": seconds, "devices": devices}))
 
+    def _trained_parts(self, names: list[str]) -> dict[str, torch.Tensor]:
+        parts = {name: self.updater.masters.get(name, self.schedule.state[name]) for name in names}
+        return as_the_models(self.plan, self.mesh, parts)
+
     def _final_weights(self, own: list[str]) -> dict[str, torch.Tensor]:
         state = self.plan.state
-        parts = {name: self.updater.masters.get(name, self.schedule.state[name]) for name in own}
-        weights = as_the_models(self.plan, self.mesh, parts)
+        weights = self._trained_parts(own)
         joined = {
             source for wanted in state.values() if wanted.join_dim is not None for source in wanted.sources
         }

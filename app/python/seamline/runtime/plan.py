@@ -10,6 +10,10 @@ import torch
 
 FORMAT = 1
 
+PEFT_CONFIG = "adapter_config.json"
+PEFT_WEIGHTS = "adapter_model.safetensors"
+PEFT_PREFIX = "base_model.model."
+
 Sizes = Mapping[str, int]
 Shape = Callable[[Sizes], Sequence[int]]
 
@@ -48,6 +52,7 @@ class State:
     trained: bool = False
     persistent: bool = True
     written: bool = False
+    adapter: bool = False  # LoRA has added it.
     # What a rank holds of it, in this order.
     split_dim: int | None = None  # Among tensor ranks, which each take their piece of each of `parts`.
     parts: tuple[int, ...] = ()
@@ -122,6 +127,10 @@ class Plan:
         self.optimizer: str = settings["optimizer"]
         self.learning_rate: float = settings["learning_rate"]
         self.clip_norm: float | None = settings["clip_norm"]
+        self.freezes: bool = settings.get("freezes", False)
+        self.lora_scale: float = settings.get("lora_scale", 0)
+        self.starts_from_adapters: bool = settings.get("starts_from_adapters", False)
+        self.has_own_loss: bool = settings.get("has_own_loss", False)
 
         self.sizes = {name: Size(**fields) for name, fields in source["SIZES"].items()}
         self.conditions: list[tuple[Callable[[Sizes], bool], str]] = source["CONDITIONS"]

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from .files import open_tensors
 from .layout import empty_in_order
 from .mesh import Mesh
-from .plan import Plan, PlanError, State
+from .plan import PEFT_PREFIX, PEFT_WEIGHTS, Plan, PlanError, State
 
 # Mixtral's files name an expert's matrices so.
 _EXPERT_PARTS: dict[str, list[tuple[str, ...]]] = {
@@ -77,7 +77,9 @@ class Shards:
 class Weights:
     """The user's files, then those of the export, and seeded values for what neither has."""
 
-    def __init__(self, plan: Plan, given: Path | None, allows_missing: bool, seed: int) -> None:
+    def __init__(
+        self, plan: Plan, given: Path | None, allows_missing: bool, seed: int, adapters: Path | None = None
+    ) -> None:
         self._plan = plan
         self._seed = seed
         self._sources: dict[str, tuple[Shards, list[list[str]]]] = {}
@@ -85,13 +87,29 @@ class Weights:
         users = Shards(given) if given else None
         missing = []
         model_state = {name: wanted for name, wanted in plan.state.items() if not wanted.is_derived}
+        start = (adapters or plan.folder) / PEFT_WEIGHTS
+        peft = (
+            Shards(start)
+            if adapters or (plan.starts_from_adapters and not _has_adapters(plan, users))
+            else None
+        )
         for name, wanted in model_state.items():
+            if wanted.adapter and peft:
+                if not (sources := peft.sources_of(PEFT_PREFIX + name, wanted)):
+                    raise PlanError(f"{start} has no adapter '{name}'.")
+                self._sources[name] = peft, sources
+                continue
             is_users = wanted.persistent and wanted.kind != "constant"
             if users and is_users and (sources := users.sources_of(name, wanted)):
                 self._sources[name] = users, sources
             elif own.sources_of(name, wanted) == [[name]]:
                 self._sources[name] = own, [[name]]
-            if users and wanted.kind == "parameter" and self._sources.get(name, [None])[0] is not users:
+            if (
+                users
+                and wanted.kind == "parameter"
+                and not wanted.adapter
+                and self._sources.get(name, [None])[0] is not users
+            ):
                 missing.append(name)
         for name, (shards, sources) in self._sources.items():
             if (shape := shards.shape_of(sources, plan.state[name])) != plan.state[name].shape:
@@ -104,7 +122,11 @@ class Weights:
                 f"{given} lacks {len(missing)} of the model's parameters, such as '{missing[0]}'. "
                 "If those are meant to start untrained, add --allow-missing."
             )
-        self.random = [n for n, s in model_state.items() if s.kind == "parameter" and n not in self._sources]
+        self.random = [
+            n
+            for n, s in model_state.items()
+            if s.kind == "parameter" and not s.adapter and n not in self._sources
+        ]
 
     def read(self, name: str) -> Tensor:
         """In host memory, and in the type of its file."""
@@ -114,6 +136,8 @@ class Weights:
         if name in self._sources:
             shards, sources = self._sources[name]
             return shards.read(sources, wanted)
+        if wanted.adapter and name.endswith("lora_B.weight"):
+            return torch.zeros(wanted.shape)
         # Small matrices, unit scales and zero offsets give any common architecture a finite loss.
         is_parameter, leaf = wanted.kind == "parameter", name.rpartition(".")[2]
         if is_parameter and len(wanted.shape) >= 2 and wanted.dtype.is_floating_point:
@@ -144,6 +168,11 @@ def derived(plan: Plan, name: str, read: Callable[[str], Tensor]) -> Tensor:
         return torch.cat([read(source) for source in wanted.sources], wanted.join_dim or 0)
     sources = [read(source).detach().to("cpu", plan.state[source].dtype) for source in wanted.sources]
     return wanted.recipe(SimpleNamespace(device=torch.device("cpu")), {}, {}, *sources)[0]
+
+
+def _has_adapters(plan: Plan, shards: Shards | None) -> bool:
+    """As a file from `--save-weights` does."""
+    return bool(shards and any(shards.sources_of(n, s) for n, s in plan.state.items() if s.adapter))
 
 
 def _files_in(path: Path) -> list[Path]:

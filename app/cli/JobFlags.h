@@ -1,0 +1,25 @@
+#pragma once
+
+#include "core/study/Study.h"
+
+namespace seamline {
+
+/// The flags of `seamline plan` for fine-tuning and serving.
+struct JobOptions {
+    std::vector<std::string> frozen;
+    std::optional<int> loraRank;
+    std::vector<std::string> loraTargets;
+    std::optional<double> loraAlpha;
+    std::optional<double> loraDropout;
+    std::string adapters;
+    std::string quantization;
+    std::optional<int64_t> context;
+    std::optional<int64_t> sequences;
+
+    bool serves() const { return context || sequences; }
+};
+
+/// Each error names its flag.
+void applyJob(const JobOptions& options, Study& study, Plan& plan);
+
+} // namespace seamline

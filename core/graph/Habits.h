@@ -1,0 +1,18 @@
+#pragma once
+
+namespace seamline {
+
+/// What a framework computes otherwise than a trace does. Only costs follow these, and no node changes.
+struct Habits {
+    bool flashAttention = false;
+    bool fusedNorms = false;
+    bool fusedRotary = false;
+    bool fusedActivations = false;
+    bool fusedCrossEntropy = false;
+    bool gradientBuffers = false; ///< In float32, whole on each replica, and there from the start.
+    bool replaysDecoding = false; ///< From a CUDA graph, which launches nothing.
+
+    bool operator==(const Habits&) const = default;
+};
+
+} // namespace seamline

@@ -1,0 +1,151 @@
+#include "core/plan/PeftFolder.h"
+
+#include "core/base/JsonReader.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+namespace seamline {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr size_t largestHeaderBytes = size_t{64} << 20;
+
+Path folderOf(const std::string& reference) {
+    const Path path = reference;
+    return resolvedPath(path.filename() == peftConfigFile ? fs::absolute(path).parent_path() : path);
+}
+
+/// Gives `read` the folder's config, and names the file in every error.
+template <typename Read>
+auto withConfig(const Path& folder, const Read& read) {
+    const std::string text = readFile(folder / peftConfigFile, largestHeaderBytes);
+    return withContext((folder / peftConfigFile).string(), [&] {
+        const Json json = parseJson(text, "Save the adapters again.");
+        std::vector<std::string> keys;
+        for (const auto& item : json.items())
+            keys.push_back(item.key());
+        return read(ObjectReader(json, "the config", keys));
+    });
+}
+
+bool isSet(const ObjectReader& config, const char* key) {
+    return config.has(key) && !config.at(key).empty() && config.at(key) != false && config.at(key) != "none";
+}
+
+/// The modules that a file has adapters for.
+std::vector<std::string> modulesIn(const Path& file, int rank) {
+    const std::string start = readFile(file, sizeof(uint64_t));
+    uint64_t length = 0;
+    std::memcpy(&length, start.data(), start.size());
+    const Json header =
+        start.size() < sizeof length || length > largestHeaderBytes
+            ? Json()
+            : Json::parse(readFile(file, sizeof length + length).substr(sizeof length), nullptr, false);
+    if (!header.is_object())
+        throw badInput("{}: is not a safetensors file. Save the adapters again.", file.string());
+    std::vector<std::string> modules;
+    for (const auto& item : header.items()) {
+        const std::string& name = item.key();
+        if (name == "__metadata__" || name.ends_with(loraUp))
+            continue;
+        if (!name.starts_with(peftPrefix) || !name.ends_with(loraDown) ||
+            name.size() <= peftPrefix.size() + loraDown.size())
+            throw badInput("{}: holds '{}', and only adapters of linear layers can be opened.", file.string(),
+                           name);
+        if (const Json::json_pointer rows("/shape/0");
+            !item.value().contains(rows) || item.value().at(rows) != rank)
+            throw badInput("{}: '{}' is not of the config's rank, {}.", file.string(), name, rank);
+        modules.push_back(name.substr(peftPrefix.size(), name.size() - peftPrefix.size() - loraDown.size()));
+    }
+    if (modules.empty())
+        throw badInput("{}: holds no adapters.", file.string());
+    return modules;
+}
+
+} // namespace
+
+bool isPeftFolder(const std::string& reference) {
+    std::error_code ignored;
+    const Path path = reference;
+    if (reference.empty() || isNamedModel(reference))
+        return false;
+    return path.filename() == peftConfigFile
+               ? fs::exists(path, ignored)
+               : fs::exists(path / peftConfigFile, ignored) && !fs::exists(path / "config.json", ignored);
+}
+
+std::string baseModelOf(const std::string& reference) {
+    const Path folder = folderOf(reference);
+    return withConfig(folder, [&](const ObjectReader& config) {
+        constexpr const char* key = "base_model_name_or_path";
+        std::string name = config.has(key) ? config.text(key) : "";
+        if (isNamedModel(name))
+            return name;
+        std::error_code ignored;
+        if (!name.empty() && name.find(".py:") == std::string::npos) {
+            for (const Path& path : {folder / name, folder.parent_path() / name, Path(name)})
+                if (fs::exists(path, ignored) && !isPeftFolder(path.string()))
+                    return resolvedPath(path).string();
+            if (!name.starts_with('/') && !name.starts_with('.'))
+                return "hf:" + name;
+        }
+        throw badInput(
+            "its base model '{}' is no repository, folder or file here. Open that model, and give it "
+            "these adapters (--adapters).",
+            name);
+    });
+}
+
+Lora readPeftFolder(const std::string& reference) {
+    const Path folder = folderOf(reference);
+    Lora lora = withConfig(folder, [&](const ObjectReader& config) {
+        if (config.text("peft_type") != "LORA")
+            throw badInput("its adapters are {}, and only LORA can be opened.", config.text("peft_type"));
+        for (const char* key : {"use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "bias",
+                                "lora_bias", "layer_replication", "target_parameters",
+                                "trainable_token_indices", "alora_invocation_tokens", "use_qalora"})
+            if (isSet(config, key))
+                throw badInput("it sets '{}', and only plain LoRA can be opened.", key);
+        Lora read{.rank = static_cast<int>(config.positive("r", mostLoraRank)),
+                  .dropout = config.has("lora_dropout") ? config.number("lora_dropout", 0, 0.999) : 0,
+                  .start = folder.string()};
+        read.alpha =
+            config.number("lora_alpha", 1e-9, 1e9) * (isSet(config, "use_rslora") ? std::sqrt(read.rank) : 1);
+        if (config.has("target_modules") && config.at("target_modules").is_array() &&
+            !config.has("layers_to_transform") && !isSet(config, "exclude_modules"))
+            read.targets = config.texts("target_modules");
+        return read;
+    });
+    const std::vector<std::string> modules = modulesIn(folder / peftWeightsFile, lora.rank);
+    // PEFT lets a target pass that matches nothing.
+    std::erase_if(lora.targets, [&](const std::string& target) {
+        return std::ranges::none_of(modules,
+                                    [&](const std::string& path) { return isLoraTarget(path, target); });
+    });
+    if (lora.targets.empty())
+        lora.targets = modules;
+    std::ranges::sort(lora.targets);
+    return lora;
+}
+
+std::string peftConfigOf(const Plan& plan, const std::vector<std::string>& targets) {
+    const Lora& lora = plan.tuning.lora.value();
+    std::string base = isPeftFolder(plan.model) ? baseModelOf(plan.model) : plan.model;
+    if (base.starts_with("hf:"))
+        base.erase(0, 3);
+    else if (Path(base).filename() == "config.json")
+        base = Path(base).parent_path().string();
+    const Json json = {{"peft_type", "LORA"},
+                       {"base_model_name_or_path", base},
+                       {"task_type", plan.loss == Loss::CausalLm ? Json("CAUSAL_LM") : Json()},
+                       {"r", lora.rank},
+                       {"lora_alpha", lora.alpha.value_or(lora.rank)},
+                       {"lora_dropout", lora.dropout},
+                       {"target_modules", targets},
+                       {"bias", "none"}};
+    return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+} // namespace seamline

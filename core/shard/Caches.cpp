@@ -1,0 +1,92 @@
+#include "core/shard/Caches.h"
+
+#include "core/base/Text.h"
+#include "core/graph/Analysis.h"
+#include "core/rewrite/BindSizes.h"
+#include "core/shard/Freezing.h"
+#include "core/shard/Rewriter.h"
+
+#include <algorithm>
+
+namespace seamline {
+
+Graph withLastLogitsOnly(Graph graph) {
+    const Patterns patterns(graph);
+    const NodeId head = outputLayerOf(graph);
+    const ValueId hidden = head == none ? none : patterns.weightProductAt(head).value().input;
+    const int64_t tokens = tokensPerSample(graph);
+    if (hidden == none || graph.type(hidden).rank() != 3 || graph.type(hidden).size(1) != tokens ||
+        tokens < 2)
+        return graph;
+    std::vector<ValueId> logits = {graph.nodes[head].outputs.front()};
+    for (NodeId id = head + 1; id < count(graph.nodes); ++id) {
+        const Node& node = graph.nodes[id];
+        if (node.outputs.empty())
+            continue;
+        if (!node.isOneOf("add div mul tanh to") || node.inputs != std::vector{logits.back()})
+            return graph;
+        logits.push_back(node.outputs.front());
+    }
+
+    Rewriter rewriter(graph);
+    const auto ofLast = [&](ValueId value) {
+        Value shape = rewriter.shapeOf(value);
+        shape.type.sizes[1] = 1;
+        shape.formulas[1] = none;
+        return shape;
+    };
+    for (const ValueId value : logits) {
+        rewriter.graph().values[value].type = ofLast(value).type.contiguous();
+        rewriter.graph().values[value].formulas = ofLast(value).formulas;
+    }
+    for (NodeId id = 0; id < count(graph.nodes); ++id) {
+        rewriter.begin(id);
+        if (id == head)
+            rewriter.replace(hidden, rewriter.add("last", "aten.narrow.default",
+                                                  {{"self", Argument::Tensor{hidden}},
+                                                   {"dim", int64_t{1}},
+                                                   {"start", tokens - 1},
+                                                   {"length", int64_t{1}}},
+                                                  ofLast(hidden)));
+        rewriter.emit(rewriter.copyOf(id));
+    }
+    rewriter.replace(hidden, hidden);
+    return rewriter.finish();
+}
+
+void addCaches(Graph& graph, const Serving& serving, std::vector<RewriteNote>& notes) {
+    if (!isDecoder(graph))
+        throw badInput(
+            "a KV cache is estimated for decoders: models that read tokens, and whose every attention is "
+            "causal. Leave out the context and the sequences.");
+    const int64_t tokens = samplesPerMicrobatch(graph) * tokensPerSample(graph);
+    std::map<ValueId, ValueId> caches; // By key.
+    std::map<int64_t, int> lengths;
+    for (const Attention& attention : attentionsOf(graph)) {
+        Node& node = graph.nodes[attention.node];
+        const auto [entry, isNew] = caches.try_emplace(attention.key, count(graph.values));
+        if (isNew) {
+            const int64_t length = std::min(serving.context, attention.window.value_or(serving.context));
+            const int64_t numbers =
+                graph.type(attention.key).elements() + graph.type(attention.value).elements();
+            const std::string& path = graph.calls[node.call].path;
+            graph.values.push_back(
+                {.name = path.empty() ? node.name : path,
+                 .type = TensorType::contiguous(graph.type(attention.value).dtype,
+                                                {serving.sequences, length, numbers / tokens}),
+                 .role = Role::Buffer,
+                 .isPersistent = false,
+                 .isCache = true});
+            ++lengths[length];
+        }
+        node.arguments.push_back({"cache", Argument::Tensor{entry->second}});
+    }
+    for (const auto& [length, attentions] : lengths)
+        if (length < serving.context)
+            addNote(notes, RewriteNote::Kind::Assumed,
+                    fmt::format("{} of {} attentions keep only a sliding window of {} tokens", attentions,
+                                caches.size(), length));
+    analyse(graph);
+}
+
+} // namespace seamline

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "core/graph/Graph.h"
+#include "core/plan/Tuning.h"
+#include "core/rewrite/RewriteNote.h"
+
+#include <set>
+
+namespace seamline {
+
+/// The parameters that nodes in these ranges read. Throws for a range that has none.
+std::set<ValueId> parametersIn(const Graph& graph, const std::vector<std::string>& ranges);
+
+void freeze(Graph& graph, const std::set<ValueId>& parameters, std::vector<RewriteNote>& notes);
+
+/// The last product with a weight, which gives a model's logits. `none` if there is no other.
+NodeId outputLayerOf(const Graph& graph);
+
+/// Marks the frozen weights that only matrix products read. Embeddings and the output layer stay as they are.
+void quantize(Graph& graph, Quantization quantization, std::vector<RewriteNote>& notes);
+
+} // namespace seamline

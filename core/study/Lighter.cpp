@@ -1,0 +1,102 @@
+#include "core/study/Lighter.h"
+
+#include "core/plan/Runtimes.h"
+#include "core/solve/Cancellation.h"
+#include "core/study/Expressible.h"
+#include "core/study/PlanChanges.h"
+#include "core/study/Planner.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace seamline {
+namespace {
+
+constexpr int proposedRank = 16;
+
+class Lightener {
+public:
+    Lightener(Study& study, const Plan& plan, const std::stop_token& stop)
+        : m_study(study), m_stop(stop), m_planner(study, {.stop = stop}), m_start(study.evaluate(plan)) {}
+
+    std::vector<Remedy> run() {
+        Plan plan = m_start.plan;
+        if (m_start.estimate.fits())
+            return {};
+        if (!plan.isInference) {
+            if (Plan other = plan; std::exchange(other.optimizer, Optimizer::AdamW8Bit) == Optimizer::AdamW)
+                propose(other);
+            if (!plan.tuning.lora) {
+                freezeFirstBlocks(plan);
+                plan.tuning.lora = {.rank = proposedRank};
+                if (propose(plan))
+                    return std::move(m_found);
+            }
+        }
+        for (const Quantization quantization : {Quantization::EightBit, Quantization::FourBit})
+            if (std::exchange(plan.tuning.quantization, quantization) < quantization &&
+                m_start.plan.tuning.quantization < quantization && propose(plan))
+                break;
+        return std::move(m_found);
+    }
+
+private:
+    /// All before the last half of the blocks, or else before the last quarter or eighth.
+    void freezeFirstBlocks(const Plan& plan) {
+        const std::vector<NodeRange>& blocks = m_start.subject->goodPlaces().blocks();
+        for (int trained = count(blocks) / 2; trained > 0 && 8 * trained >= count(blocks); trained /= 2) {
+            Plan other = plan;
+            other.tuning.frozen.push_back(
+                m_start.subject->places.nameOfRange({0, blocks[count(blocks) - trained - 1].end}));
+            if (propose(other))
+                return;
+        }
+    }
+
+    bool stateFits(const Evaluation& evaluation) const {
+        int64_t room = 0;
+        for (const DeviceEstimate& device : evaluation.estimate.devices)
+            room += device.spareBytes() + device.peak.activationBytes + device.peak.gradientBytes;
+        return room > 0;
+    }
+
+    bool propose(Plan plan) {
+        throwIfCancelled(m_stop);
+        try {
+            Evaluation after = m_study.evaluate(keptToTarget(m_study, plan).plan);
+            if (!after.estimate.fits() && stateFits(after)) {
+                plan.pins.schedule = plan.pins.batch = plan.pins.deviceOrder = true;
+                plan = m_planner.anyThatFits(plan).plan;
+                plan.pins = m_start.plan.pins;
+                after = m_study.evaluate(keptToTarget(m_study, plan).plan);
+            }
+            if (!after.estimate.fits())
+                return false;
+            const PlanChanges changes = changesBetween(m_start, after);
+            const auto fullest =
+                std::ranges::min_element(m_start.estimate.devices, {}, &DeviceEstimate::spareBytes);
+            m_found.push_back(
+                {after.plan, changes.flags, changes.summary, after.estimate.stepSeconds,
+                 after.estimate.devices[fullest - m_start.estimate.devices.begin()].peak.total()});
+            return true;
+        } catch (const Error& error) {
+            if (error.kind() == Error::Kind::Cancelled)
+                throw;
+            return false;
+        }
+    }
+
+    Study& m_study;
+    std::stop_token m_stop;
+    Planner m_planner;
+    Evaluation m_start;
+    std::vector<Remedy> m_found;
+};
+
+} // namespace
+
+std::vector<Remedy> lighterPlans(Study& study, const Plan& plan, const std::stop_token& stop) {
+    return Lightener(study, plan, stop).run();
+}
+
+} // namespace seamline
