@@ -121,7 +121,8 @@ void printStages(const Evaluation& evaluation) {
     Table table({"Stage", "Device", "First", "Last", "Forward", "Backward", "Times are", "Sends", "Over"}, 4);
     const int stages = count(evaluation.program.stages);
     for (int index = 0; index < stages; ++index) {
-        const NodeRange nodes = evaluation.program.stages[index].nodes;
+        const NodeRange nodes =
+            evaluation.subject->places.withoutSizes(evaluation.program.stages[index].nodes);
         const StageProfile& profile = evaluation.estimate.stages[index];
         table.add({std::to_string(index), evaluation.ranksAt(evaluation.program.stages[index].device),
                    evaluation.subject->places.first(nodes), evaluation.subject->places.last(nodes),

@@ -41,7 +41,9 @@ bool DeviceCosts::reservesGradient(ValueId parameter) const {
 
 int64_t DeviceCosts::stateBytes(ValueId value) const {
     const Value& state = m_graph.values[value];
-    return allocatedBytes(state.quantizedBits > 0 ? storedBytes(state) : m_table.bytes(value), kind());
+    const bool hasPiece = m_graph.habits.keepsPieces && m_graph.updateSharesOf(value) > 1;
+    return allocatedBytes(state.quantizedBits > 0 ? storedBytes(state) : m_table.bytes(value), kind()) +
+           (hasPiece ? allocatedBytes(updatedPartOf(value).bytes(), kind()) : 0);
 }
 
 int64_t DeviceCosts::wholeGradientBytes(ValueId parameter) const {

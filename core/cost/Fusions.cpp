@@ -177,7 +177,13 @@ private:
         const TensorType& result = m_graph.type(node.outputs.front());
         const int64_t bytes = queries.bytes() + result.bytes() + sharedBytes(attention);
         if (!cost.savedValues.empty() || cost.savedPrivateBytes > 0) {
-            cost.savedValues = {node.tensor("query"), node.outputs.front()};
+            cost.savedValues = {node.tensor("query")};
+            // It writes its result as the next product reads it. Where a trace copies for that, the copy is
+            // kept.
+            const NodeId turn = soleReaderIf(attention.node, "transpose permute");
+            const NodeId copy = turn == none ? none : soleReaderIf(turn, "contiguous clone reshape flatten");
+            if (copy == none || m_graph.nodes[copy].isView)
+                cost.savedValues.push_back(node.outputs.front());
             cost.savedPrivateBytes = result.elements() / std::max<int64_t>(result.size(-1), 1) * 4;
             for (const auto& [name, unrepeated] :
                  {std::pair{"key", attention.key}, {"value", attention.value}}) {

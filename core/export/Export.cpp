@@ -90,6 +90,12 @@ Export prepareExport(Study& study, const Evaluation& evaluation, Destination des
         if (target)
             result.warning = warningFor(evaluation.estimate, result.evaluation->estimate);
         writers.at(static_cast<size_t>(destination))({*result.evaluation, study.model(), options}, result);
+        const DeviceChoices& devices = result.evaluation->plan.devices;
+        if (target && !devices.front().gpuIndex() && cpuWorkers(devices) == 0 &&
+            std::ranges::count(devices, devices.front().name, &DeviceChoice::name) < count(devices))
+            result.notes.push_back(
+                fmt::format("The GPUs differ, and must come in this order: {}. CUDA_VISIBLE_DEVICES sets it.",
+                            formatDevices(devices)));
         return result;
     } catch (const Error& error) {
         if (error.kind() != Error::Kind::BadInput)

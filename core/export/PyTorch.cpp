@@ -264,9 +264,11 @@ void writePyTorch(const Exported& from, Export& result) {
     if (const std::optional<Lora>& lora = from.plan().tuning.lora)
         addAdapters(from, *lora, result);
     if (from.plan().sharding.zero > 0)
-        result.notes.emplace_back(
-            "FSDP2 has buffers of its own, and under ZeRO 1 and 2 keeps a rank's piece of each "
-            "weight beside the whole. Backward passes are not split. So leave some room.");
+        result.notes.push_back(fmt::format("Under ZeRO its backward passes are not split.{}",
+                                           from.plan().sharding.zero == 3 || from.graph().habits.keepsPieces
+                                               ? ""
+                                               : " It keeps a rank's piece of each weight beside the whole, "
+                                                 "which a plan for pytorch counts."));
     if (!from.evaluation.markers.offloads.empty())
         result.notes.emplace_back("Its offloads copy between the operators, and not beside them, so a step "
                                   "takes longer than estimated.");

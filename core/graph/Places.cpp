@@ -1,6 +1,7 @@
 #include "core/graph/Places.h"
 
 #include "core/base/Text.h"
+#include "core/graph/Operators.h"
 
 #include <fmt/ranges.h>
 #include <fnmatch.h>
@@ -125,6 +126,13 @@ std::string Places::first(NodeRange within) const {
 
 std::string Places::last(NodeRange within) const {
     return largestAround(within.end - 1, within);
+}
+
+NodeRange Places::withoutSizes(NodeRange range) const {
+    while (range.begin + 1 < range.end && isSizeOnly(m_graph.nodes[range.begin]) &&
+           !m_graph.nodes[range.begin].isInserted && m_graph.nodes[range.begin].call == 0)
+        ++range.begin;
+    return range;
 }
 
 std::string Places::nameOfRange(NodeRange range) const {

@@ -24,6 +24,8 @@ public:
     std::string first(NodeRange within) const;
     /// The largest place that ends at `within.end` and stays within the range.
     std::string last(NodeRange within) const;
+    /// The range without the nodes at its start that only read a size, for a name that users know.
+    NodeRange withoutSizes(NodeRange range) const;
     /// The name of a cut before this node.
     std::string nameOfCut(NodeId position) const { return first({position, count(m_graph.nodes)}); }
     std::string nameOfRange(NodeRange range) const;

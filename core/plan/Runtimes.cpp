@@ -17,6 +17,7 @@ constexpr std::array habitFields = {std::pair{"flash attention", &Habits::flashA
                                     std::pair{"fused activations", &Habits::fusedActivations},
                                     std::pair{"fused cross-entropy", &Habits::fusedCrossEntropy},
                                     std::pair{"float32 gradient buffers", &Habits::gradientBuffers},
+                                    std::pair{"pieces beside whole weights", &Habits::keepsPieces},
                                     std::pair{"recorded decoding", &Habits::replaysDecoding}};
 
 Runtime readRuntime(const Json& json) {
@@ -45,6 +46,12 @@ const Runtime& runtimeOf(std::optional<Target> target) {
         return all;
     }();
     return runtimes.at(target ? choiceName(*target) : "seamline");
+}
+
+Habits habitsOf(const Plan& plan) {
+    Habits habits = runtimeOf(plan.target).habits;
+    habits.keepsPieces = habits.keepsPieces && (plan.sharding.zero == 1 || plan.sharding.zero == 2);
+    return habits;
 }
 
 Plan withUsualZero(Plan plan) {

@@ -13,6 +13,8 @@ struct Runtime {
 
 /// Seamline's own if there is no target.
 const Runtime& runtimeOf(std::optional<Target> target);
+/// Those of its target's that bear on the plan.
+Habits habitsOf(const Plan& plan);
 /// Gives a plan with replicas and without ZeRO the stage that is usual for its target.
 Plan withUsualZero(Plan plan);
 
@@ -21,10 +23,11 @@ Plan withUsualZero(Plan plan);
 Plan onTracedKernels(Plan plan);
 /// Whether that changes its estimate.
 inline bool differsFromRun(const Plan& plan) {
-    return plan.serving || runtimeOf(plan.target).habits != Habits();
+    return plan.serving || habitsOf(plan) != Habits();
 }
 inline constexpr std::string_view tracedKernelsNotice =
-    "A run has the traced kernels and no KV cache, and so has the estimate beside it.";
+    "A run has Seamline's runtime, with the traced kernels and no KV cache. The estimate beside it is for "
+    "that.";
 
 /// Those of the plan's settings that are estimated and that no run has, such as "4-bit frozen weights".
 std::vector<std::string> estimatedOnly(const Plan& plan);

@@ -53,7 +53,7 @@ TrainingGraph rewritten(TrainingGraph training, const Plan& plan) {
     if (tuning.lora && sharding.tensor == 1)
         graph = withLoraNodes(std::move(graph), *tuning.lora, pairs);
     graph = cleaned(std::move(graph), plan.cleanups, training.notes);
-    graph.habits = runtimeOf(plan.target).habits;
+    graph.habits = habitsOf(plan);
     graph.sharding = sharding;
     if (sharding.tensor > 1)
         graph = dividedAmongTensorRanks(std::move(graph), training.notes);

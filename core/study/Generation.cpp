@@ -49,6 +49,7 @@ public:
                                         [&](int64_t number) { return Serving{number, m_serving.sequences}; });
         result.mostSequences =
             largest(mostSequences, [&](int64_t number) { return Serving{m_serving.context, number}; });
+        result.hasAllPositions = result.longestContext == m_graph.mostPositions;
         return result;
     }
 
@@ -184,7 +185,8 @@ std::vector<std::string> Generation::sentences(const Serving& serving) const {
                         tokensPerSecond),
             longestContext == 0
                 ? "With these cuts, no cache fits."
-                : fmt::format("These cuts fit {} of up to {} tokens, or {} of {}.", sequences, longestContext,
+                : fmt::format("These cuts fit {} of up to {} tokens{}, or {} of {}.", sequences,
+                              longestContext, hasAllPositions ? " (all the model's positions)" : "",
                               counted(mostSequences, "sequence"), serving.context)};
 }
 

@@ -13,6 +13,7 @@ struct Generation {
     // With the plan's cuts, and its other number. Zero if nothing fits.
     int64_t longestContext = 0;
     int64_t mostSequences = 0;
+    bool hasAllPositions = false; ///< The model, and not the memory, limits the context.
 
     std::vector<std::string> sentences(const Serving& serving) const;
 };

@@ -44,10 +44,11 @@ private:
     /// All before the last half of the blocks, or else before the last quarter or eighth.
     void freezeFirstBlocks(const Plan& plan) {
         const std::vector<NodeRange>& blocks = m_start.subject->goodPlaces().blocks();
+        const Places& places = m_start.subject->places;
         for (int trained = count(blocks) / 2; trained > 0 && 8 * trained >= count(blocks); trained /= 2) {
             Plan other = plan;
             other.tuning.frozen.push_back(
-                m_start.subject->places.nameOfRange({0, blocks[count(blocks) - trained - 1].end}));
+                places.nameOfRange(places.withoutSizes({0, blocks[count(blocks) - trained - 1].end})));
             if (propose(other))
                 return;
         }

@@ -166,8 +166,7 @@ Plan Study::defaultPlan() const {
 
 const std::shared_ptr<const Subject>& Study::subjectFor(const Plan& plan) {
     if (const std::tuple key{plan.dims, plan.loss, plan.isInference, Conversion::of(plan), plan.sharding,
-                             plan.chunks, plan.cleanups, plan.tuning, plan.serving,
-                             runtimeOf(plan.target).habits};
+                             plan.chunks, plan.cleanups, plan.tuning, plan.serving, habitsOf(plan)};
         !m_subject || m_subjectKey != key) {
         requireValidSharding(plan);
         std::function<Graph()> whole;

@@ -75,6 +75,15 @@ public:
         return nullptr;
     }
 
+    /// Types into a box of the plan's, and waits for the edit.
+    void type(const QString& box, const QString& text) const {
+        QLineEdit* field = named<QComboBox>(box)->lineEdit();
+        field->selectAll();
+        QTest::keyClicks(field, text);
+        QTest::keyClick(field, Qt::Key_Return);
+        document().settle();
+    }
+
     // Points in the window.
     QPoint inWindow(const QWidget* widget, QPointF point) const {
         return widget->mapTo(&window, point).toPoint();

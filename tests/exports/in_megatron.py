@@ -44,5 +44,6 @@ tell(
         parallel_state.get_data_parallel_world_size(),
         arguments.use_distributed_optimizer,
     ],
+    context=[config.context_parallel_size, arguments.accumulate_allreduce_grads_in_fp32],
     dtype=str(config.params_dtype),
 )

@@ -1,6 +1,7 @@
 """Gives exports to the real frameworks, whose own code says where each layer lands."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -145,3 +146,24 @@ def test_the_exported_script_in_a_later_release_of_pytorch(llama, tmp_path, flag
     script = Script(llama, tmp_path, *SGD, "--devices", "2xcpu", *flags.split(), "--checkpoint", "layers.*")
     output = output_of(torchrun(2, *script.command(2), python=python_of("torchtitan")))
     assert_like_eager(llama, script.results(output), steps=2)
+
+
+@pytest.mark.parametrize(("stages", "replicas"), [(8, 1), (4, 2), (2, 4)])
+def test_megatrons_own_formulas_for_a_70b(tmp_path, stages, replicas):
+    flags = ["--devices", "64xh100-80gb", "--tp", 8, "--sp", "--dp", replicas, "--dim", "seq=8192"]
+    flags += repeated("--split", [f"layers.{80 * stage // stages}" for stage in range(1, stages)])
+    planned = report("plan", "sample:llama-3-70b", "-o", tmp_path / "plan.json", "--for", "megatron", *flags)
+    command = [python_of("common"), HERE / "megatron_memory.py", str(stages), str(replicas)]
+    state, activations = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+    ours = planned["devices"][0]
+    print(f"GiB: {ours['peak_bytes'] / 2**30:.1f} against {(state + activations) / 2**30:.1f}")
+    assert ours["peak_bytes"] - ours["activation_bytes"] == pytest.approx(state, rel=0.005)
+    assert ours["peak_bytes"] == pytest.approx(state + activations, rel=0.05)
+
+
+def test_megatron_takes_context_ranks_and_its_own_habits(ask):
+    found = ask(
+        "megatron", "--for", "megatron", "--cp", 2, "--devices", "2xa100-80gb", "--precision", "bf16-mixed"
+    )
+    assert found["context"][0] == [2, True]
+    assert found["batch"][0] == [2, SAMPLES, 16]

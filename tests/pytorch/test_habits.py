@@ -114,7 +114,8 @@ def test_context_ranks_divide_the_sequence_and_the_optimizer(tmp_path):
 
     plan = tmp_path / "plan.json"
     script = seamline("export", plan, "--to", "megatron").stdout
-    assert "--context-parallel-size 2" in script and f"--seq-length {LENGTH}" in script
+    assert "--context-parallel-size 2" in script
+    assert f"--seq-length {LENGTH}" in script
     again = report(
         "plan",
         "sample:llama-3-70b",

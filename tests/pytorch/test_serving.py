@@ -121,7 +121,8 @@ def test_the_limits_are_the_last_that_fit(tmp_path):
         serving(tmp_path, *CARDS, "--context", 8192, "--for", "vllm", "--split", f"layers.{cut}")["serving"]
         for cut in range(16, 25)
     ]
-    assert best["fits"] and best["serving"]["sequences"] == max(limits["most_sequences"] for limits in by_cut)
+    assert best["fits"]
+    assert best["serving"]["sequences"] == max(limits["most_sequences"] for limits in by_cut)
 
 
 def test_prefill_is_bound_by_arithmetic_and_decoding_by_memory(tmp_path):

@@ -42,7 +42,8 @@ import sys, peft, torch, transformers, torch.distributed as dist, seamline
 from safetensors.torch import load_file
 base, start, inputs, plan = sys.argv[1:]
 dist.init_process_group("gloo")
-model = peft.PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(base), start, is_trainable=True)
+model = transformers.AutoModelForCausalLM.from_pretrained(base)
+model = peft.PeftModel.from_pretrained(model, start, is_trainable=True)
 pipeline, ids = seamline.apply(model.train(), plan), load_file(inputs)["input_ids"]
 optimizer = torch.optim.SGD([p for p in model.parameters() if p.requires_grad], lr=0.5)
 for _ in range(2):
@@ -71,6 +72,7 @@ def test_torchrun_applies_lora_to_a_peft_model(ranks, case, tmp_path):
         ["--tp", 2, "--sp"],
         ["--dp", 2],
         ["--dp", 2, "--zero", 1],
+        ["--dp", 2, "--zero", 2, "--precision", "bf16-mixed"],
         ["--dp", 2, "--zero", 3],
     ],
     ids=lambda flags: " ".join(map(str, flags)),
@@ -85,4 +87,4 @@ def test_torchrun_peaks_as_estimated_for_pytorch(tmp_path, flags):
     measured = [int((tmp_path / "out" / f"peak-{rank}").read_text()) for rank in range(2)]
     estimated = [device["peak_bytes"] for device in planned["devices"]]
     print(flags, [f"{ours / theirs - 1:+.1%}" for ours, theirs in zip(estimated, measured, strict=True)])
-    assert estimated == pytest.approx(measured, rel=0.05)
+    assert estimated == pytest.approx(measured, rel=0.02)

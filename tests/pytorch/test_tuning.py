@@ -46,11 +46,11 @@ def test_lora_trains_like_peft(adapted, tmp_path, name, flags):
     case, plan, saved = adapted(name), tmp_path / "plan.json", tmp_path / "saved"
     planned = case.plan(plan, *flags, replicas=2 if "--dp" in flags else 1)
     result = report("run", plan, "--steps", 2, "--inputs", case.inputs, "--verify", "--save-adapters", saved)
-    losses, changes = case.eager(3)
+    losses, _ = case.eager(3)
     assert result["losses"] == pytest.approx(losses[:2], rel=1e-5)
     assert_matches(case.changes(adapters_in(saved)), case.eager(2)[1], 1e-3)
     assert case.loss_of(case.load(saved)).item() == pytest.approx(losses[2], rel=1e-5)
-    assert changes and result["verified"]
+    assert result["verified"]
     assert not [note for note in planned["rewrites"] if note["kind"] == "replicated"]
 
 
@@ -164,7 +164,7 @@ def test_quantized_weights_and_state_by_hand(tmp_path):
         assert total(result, "optimizer_bytes") == pytest.approx(12 * adapters, rel=1e-3)
         assert result["estimated_only"] == [f"{bits} frozen weights"]
     assert "only estimates" in refusal("run", tmp_path / "plan.json")
-    assert "only estimates" in refusal("export", tmp_path / "plan.json", "--to", "pytorch", status=1)
+    assert "only estimates" in refusal("export", tmp_path / "plan.json", "--to", "pytorch")
     result = planned("--optimizer", "adamw-8bit")
     assert total(result, "optimizer_bytes") == pytest.approx((linear + others) * (4 + 2 + 8 / 256), rel=1e-4)
     assert "no run can check" in seamline("estimate", tmp_path / "plan.json").stderr
@@ -174,13 +174,15 @@ def test_what_would_fit_on_the_same_cards_is_proposed(tmp_path):
     plan = ["plan", "sample:llama-3-8b", "-o", tmp_path / "plan.json"]
     full = report(*plan, *CARDS)
     proposals = [other["flags"] for other in full["alternatives"]]
-    assert not full["fits"] and "--lora 16" in proposals[-1]
-    assert any("--freeze" in flags for flags in proposals)
+    assert not full["fits"]
+    assert "--lora 16" in proposals[-1]
     assert all("--devices" not in flags for flags in proposals)
     assert "--lora 16" in refusal(*plan, *CARDS, "--auto", status=1)
     small = report(*plan, "--devices", "rtx-3060", "--dim", "seq=1024")
     assert "--lora 16, and use --quantize 4-bit" in small["alternatives"][-1]["flags"]
-    assert "adamw-8bit" in report(*plan, "--devices", "h200-141gb")["alternatives"][0]["flags"]
+    large = report(*plan, "--devices", "h200-141gb", "--memory", "110GiB")["alternatives"]
+    for words, other in zip(["--optimizer adamw-8bit", "--freeze", "--lora"], large, strict=True):
+        assert words in other["flags"]
 
 
 def test_cards_without_peer_copies_send_through_the_host(sharded, tmp_path):

@@ -6,18 +6,6 @@
 
 using namespace seamline;
 
-namespace {
-
-void type(const WindowDriver& user, const QString& box, const QString& text) {
-    QLineEdit* field = user.named<QComboBox>(box)->lineEdit();
-    field->selectAll();
-    QTest::keyClicks(field, text);
-    QTest::keyClick(field, Qt::Key_Return);
-    user.document().settle();
-}
-
-} // namespace
-
 class ShardingTest : public QObject {
     Q_OBJECT
 
@@ -27,18 +15,18 @@ private slots:
         QVERIFY(user.openSample("llama-3-8b"));
         const Plan before = user.document().plan();
         QVERIFY(user.choose("Shard…"));
-        type(user, "Tensor ranks (tp)", "2");
+        user.type("Tensor ranks (tp)", "2");
         QCOMPARE(user.document().plan().devices, before.devices);
         QCOMPARE(user.document().plan().cuts.size(), 1U);
         const auto* report = user.named<QPlainTextEdit>("What the rewrites did");
         QVERIFY(report->isVisible() &&
                 report->toPlainText().contains("Divided by heads: model.layers.0.self_attn"));
 
-        type(user, "Replicas (dp)", "4");
-        type(user, "ZeRO stage", "3");
+        user.type("Replicas (dp)", "4");
+        user.type("ZeRO stage", "3");
         QCOMPARE(user.document().plan().sharding, (Sharding{2, 4, 1, 3}));
         QCOMPARE(user.document().plan().devices.size(), 16U);
-        type(user, "Expert ranks (ep)", "2");
+        user.type("Expert ranks (ep)", "2");
         QVERIFY2(user.window.problem().contains("this model has none"), qPrintable(user.window.problem()));
         QCOMPARE(user.named<QComboBox>("Expert ranks (ep)")->currentText(), "1");
 
@@ -51,9 +39,9 @@ private slots:
         WindowDriver user;
         QVERIFY(user.openSample("gpt-small"));
         // Two micro-batches leave a pipeline idle for long.
-        type(user, "Micro-batches", "2");
+        user.type("Micro-batches", "2");
         QVERIFY(user.command("sharding"));
-        type(user, "Replicas (dp)", "auto");
+        user.type("Replicas (dp)", "auto");
         const int64_t samples = user.document().evaluation().samplesPerStep;
         user.window.workspace()->searches().autoPlan.trigger();
         QTRY_COMPARE_WITH_TIMEOUT(user.document().plan().sharding.data, 2, 30'000);

@@ -13,3 +13,4 @@ std::unique_ptr<QObject> makePanelTest();
 std::unique_ptr<QObject> makeHabitTest();
 std::unique_ptr<QObject> makeExportTest();
 std::unique_ptr<QObject> makeShardingTest();
+std::unique_ptr<QObject> makeJobTest();
