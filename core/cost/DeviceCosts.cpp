@@ -86,20 +86,34 @@ Duration DeviceCosts::gathering(ValueId parameter) const {
                                                  : Duration();
 }
 
-void DeviceCosts::addTraffic() {
-    const auto add = [&](Duration& time, const PassCost& pass) {
-        for (const Traffic& traffic : pass.traffic) {
-            // A ring attention computes on one block while the next arrives.
-            if (traffic.group != Group::Context)
-                time += sending(traffic);
-            else if (sending(traffic).seconds > time.seconds)
-                time = sending(traffic);
-        }
-    };
+void DeviceCosts::addTraffic(PassCost NodeCost::* pass, Duration NodeFigures::* direction) {
+    std::vector<Duration> prefetched(m_nodes.size());
+    double busySeconds = 0;
+    double prefetchSeconds = 0;
     for (NodeId id = 0; id < count(m_nodes); ++id) {
-        add(m_nodes[id].forward, m_table.node(id).forward);
-        add(m_nodes[id].backward, m_table.node(id).backward);
+        Duration& time = m_nodes[id].*direction;
+        for (const Traffic& traffic : (m_table.node(id).*pass).traffic) {
+            const Duration own = sending(traffic);
+            // A ring attention computes on one block while the next arrives.
+            if (traffic.group == Group::Context)
+                time = own.seconds > time.seconds ? own : time;
+            else if (m_graph.habits.prefetchesWeights &&
+                     (traffic.group == Group::Data || traffic.group == Group::ExpertData))
+                prefetched[id] += own;
+            else
+                time += own;
+        }
+        busySeconds += time.seconds;
+        prefetchSeconds += prefetched[id].seconds;
     }
+    // Only what the rest of the pass cannot hide takes time.
+    for (NodeId id = 0; id < count(m_nodes) && prefetchSeconds > busySeconds; ++id)
+        m_nodes[id].*direction += prefetched[id] * (1 - busySeconds / prefetchSeconds);
+}
+
+void DeviceCosts::addTraffic() {
+    addTraffic(&NodeCost::forward, &NodeFigures::forward);
+    addTraffic(&NodeCost::backward, &NodeFigures::backward);
     for (ValueId id = 0; id < count(m_values); ++id)
         m_values[id].update = m_values[id].update * (1.0 / m_graph.updateSharesOf(id));
 }

@@ -92,6 +92,7 @@ private:
 
     void estimate();
     void addTraffic();
+    void addTraffic(PassCost NodeCost::* pass, Duration NodeFigures::* direction);
     TensorType updatedPartOf(ValueId parameter) const;
     int64_t wholeGradientBytes(ValueId parameter) const;
     Duration oneWayAmongReplicas(ValueId parameter, int64_t bytes) const;

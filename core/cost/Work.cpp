@@ -50,7 +50,7 @@ std::string callOf(const Graph& graph, NodeId id) {
         // Which row a loop over time takes does not change the cost.
         const bool isPosition = node.baseName() == "select" && argument.name == "index";
         if (const std::string text = describe(graph, id, argument);
-            !text.empty() && !isPosition && argument.name != "cache")
+            !text.empty() && !isPosition && !argument.name.starts_with("cache"))
             parts.push_back(argument.name + "=" + text);
     }
     for (const Graph& branch : node.branches)

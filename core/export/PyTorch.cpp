@@ -198,8 +198,7 @@ void addAdapters(const Exported& from, const Lora& lora, Export& result) {
     Json config = Json::parse(peftConfigOf(from.plan(), loraTargetsOf(from.graph())));
     if (const std::string base = config["base_model_name_or_path"]; base.starts_with('/'))
         config["base_model_name_or_path"] = afterLast(base, '/');
-    result.files.push_back(
-        {.name = std::string(peftConfigFile), .text = config.dump(2) + "\n", .isSupport = true});
+    result.files.push_back({.name = std::string(peftConfigFile), .text = config.dump(2) + "\n"});
     if (!lora.start.empty()) {
         const Path file = Path(lora.start) / peftWeightsFile;
         requireReadableFile(file);

@@ -9,9 +9,11 @@ struct Habits {
     bool fusedRotary = false;
     bool fusedActivations = false;
     bool fusedCrossEntropy = false;
-    bool gradientBuffers = false; ///< In float32, whole on each replica, and there from the start.
-    bool keepsPieces = false;     ///< Under ZeRO 1 and 2, a rank's piece of a weight lies beside the whole.
-    bool replaysDecoding = false; ///< From a CUDA graph, which launches nothing.
+    bool gradientBuffers = false;   ///< In float32, whole on each replica, and there from the start.
+    bool prefetchesWeights = false; ///< ZeRO 3's traffic runs beside the computing.
+    bool copiesCache = false;       ///< An attention repeats its cached keys and values for every head.
+    bool keepsPieces = false;       ///< Under ZeRO 1 and 2, a rank's piece of a weight lies beside the whole.
+    bool replaysDecoding = false;   ///< From a CUDA graph, which launches nothing.
 
     bool operator==(const Habits&) const = default;
 };

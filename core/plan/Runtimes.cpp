@@ -18,6 +18,8 @@ constexpr std::array habitFields = {std::pair{"flash attention", &Habits::flashA
                                     std::pair{"fused cross-entropy", &Habits::fusedCrossEntropy},
                                     std::pair{"float32 gradient buffers", &Habits::gradientBuffers},
                                     std::pair{"pieces beside whole weights", &Habits::keepsPieces},
+                                    std::pair{"prefetched weights", &Habits::prefetchesWeights},
+                                    std::pair{"repeated cache", &Habits::copiesCache},
                                     std::pair{"recorded decoding", &Habits::replaysDecoding}};
 
 Runtime readRuntime(const Json& json) {
@@ -51,6 +53,7 @@ const Runtime& runtimeOf(std::optional<Target> target) {
 Habits habitsOf(const Plan& plan) {
     Habits habits = runtimeOf(plan.target).habits;
     habits.keepsPieces = habits.keepsPieces && (plan.sharding.zero == 1 || plan.sharding.zero == 2);
+    habits.copiesCache = habits.copiesCache && plan.serving;
     return habits;
 }
 

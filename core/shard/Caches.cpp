@@ -10,6 +10,31 @@
 
 namespace seamline {
 
+namespace {
+
+/// One attention at a time needs it, so all share one. Its last size is added to `sizes`.
+void addWorkingCopy(Graph& graph, const std::vector<Attention>& attentions, Sizes sizes,
+                    std::vector<RewriteNote>& notes) {
+    int64_t elements = 0;
+    for (const Attention& attention : attentions) {
+        elements =
+            std::max(elements, 2 * graph.type(graph.nodes[attention.mixing].outputs.front()).elements());
+        graph.nodes[attention.node].arguments.push_back(
+            {"cache_copy", Argument::Tensor{count(graph.values)}});
+    }
+    sizes.push_back(elements / (samplesPerMicrobatch(graph) * tokensPerSample(graph)));
+    graph.values.push_back({.name = "one layer's, repeated for every head",
+                            .type = TensorType::contiguous(graph.type(attentions.front().value).dtype, sizes),
+                            .role = Role::Buffer,
+                            .isPersistent = false,
+                            .isCache = true});
+    addNote(
+        notes, RewriteNote::Kind::Assumed,
+        "The KV cache of each device counts one more layer's, repeated for every head as transformers does");
+}
+
+} // namespace
+
 Graph withLastLogitsOnly(Graph graph) {
     const Patterns patterns(graph);
     const NodeId head = outputLayerOf(graph);
@@ -62,7 +87,8 @@ void addCaches(Graph& graph, const Serving& serving, std::vector<RewriteNote>& n
     const int64_t tokens = samplesPerMicrobatch(graph) * tokensPerSample(graph);
     std::map<ValueId, ValueId> caches; // By key.
     std::map<int64_t, int> lengths;
-    for (const Attention& attention : attentionsOf(graph)) {
+    const std::vector<Attention> attentions = attentionsOf(graph);
+    for (const Attention& attention : attentions) {
         Node& node = graph.nodes[attention.node];
         const auto [entry, isNew] = caches.try_emplace(attention.key, count(graph.values));
         if (isNew) {
@@ -81,10 +107,12 @@ void addCaches(Graph& graph, const Serving& serving, std::vector<RewriteNote>& n
         }
         node.arguments.push_back({"cache", Argument::Tensor{entry->second}});
     }
-    for (const auto& [length, attentions] : lengths)
+    if (graph.habits.copiesCache)
+        addWorkingCopy(graph, attentions, {serving.sequences, lengths.rbegin()->first}, notes);
+    for (const auto& [length, number] : lengths)
         if (length < serving.context)
             addNote(notes, RewriteNote::Kind::Assumed,
-                    fmt::format("{} of {} attentions keep only a sliding window of {} tokens", attentions,
+                    fmt::format("{} of {} attentions keep only a sliding window of {} tokens", number,
                                 caches.size(), length));
     analyse(graph);
 }

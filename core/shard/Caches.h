@@ -10,7 +10,8 @@ namespace seamline {
 Graph withLastLogitsOnly(Graph graph);
 
 /// Gives each attention a buffer for its keys and values, as the argument `cache`: [sequences, positions,
-/// numbers]. Attentions that share their keys share one. Throws unless the model is a decoder.
+/// numbers]. Attentions that share their keys share one. `cache_copy` is a runtime's working copy.
+/// Throws unless the model is a decoder.
 void addCaches(Graph& graph, const Serving& serving, std::vector<RewriteNote>& notes);
 
 } // namespace seamline

@@ -27,9 +27,13 @@ public:
         : m_evaluation(evaluation), m_graph(evaluation.graph()), m_serving(evaluation.plan.serving.value()),
           m_batch(static_cast<double>(samplesPerMicrobatch(m_graph))),
           m_length(static_cast<double>(tokensPerSample(m_graph))), m_attentions(attentionsOf(m_graph)) {
+        const int64_t widest = windowOf(std::ranges::max(m_attentions, {}, windowOf));
         for (const Attention& attention : m_attentions) {
             m_products[attention.scoring] = m_products[attention.mixing] = &attention;
-            m_caches[{evaluation.deviceOf(attention.node), cacheOf(attention)}] = &attention;
+            const int device = evaluation.deviceOf(attention.node);
+            m_caches[{device, cacheOf(attention)}] = windowOf(attention);
+            if (const ValueId copy = m_graph.nodes[attention.node].tensor("cache_copy"); copy != none)
+                m_caches[{device, copy}] = widest;
         }
         for (NodeId id = m_attentions.back().mixing; id < count(m_graph.nodes); ++id)
             if (const Node& node = m_graph.nodes[id]; node.baseName() == "narrow" && node.isInserted)
@@ -58,13 +62,11 @@ private:
         return m_graph.nodes[attention.node].tensor("cache");
     }
 
-    static int64_t keptBy(const Attention& attention, int64_t context) {
-        return std::min(context, attention.window.value_or(context));
-    }
+    static int64_t windowOf(const Attention& attention) { return attention.window.value_or(mostContext); }
 
-    int64_t cacheBytes(const Attention& attention, Serving serving) const {
-        const TensorType& type = m_graph.type(cacheOf(attention));
-        const double bytes = static_cast<double>(serving.sequences * keptBy(attention, serving.context)) *
+    int64_t cacheBytes(ValueId cache, int64_t window, Serving serving) const {
+        const TensorType& type = m_graph.type(cache);
+        const double bytes = static_cast<double>(serving.sequences * std::min(window, serving.context)) *
                              static_cast<double>(type.size(2) * bytesOf(type.dtype));
         return static_cast<int64_t>(std::min(bytes, 0x1p50));
     }
@@ -75,9 +77,9 @@ private:
         std::ranges::transform(devices, room.begin(), [](const DeviceEstimate& device) {
             return device.spareBytes() + device.peak.cacheBytes;
         });
-        for (const auto& [key, attention] : m_caches)
+        for (const auto& [key, window] : m_caches)
             room[key.first] -=
-                allocatedBytes(cacheBytes(*attention, serving), devices[key.first].spec.backend.kind);
+                allocatedBytes(cacheBytes(key.second, window, serving), devices[key.first].spec.backend.kind);
         return std::ranges::min(room) >= 0;
     }
 
@@ -111,12 +113,14 @@ private:
         double stateBytes = 0;
         if (const auto product = m_products.find(id); product != m_products.end()) {
             const Attention& attention = *product->second;
-            const double pairs = work.decodes
-                                     ? work.tokens * static_cast<double>(keptBy(attention, m_serving.context))
-                                     : attention.pairsAmong(m_serving.context);
+            const double pairs =
+                work.decodes
+                    ? work.tokens * static_cast<double>(std::min(windowOf(attention), m_serving.context))
+                    : attention.pairsAmong(m_serving.context);
             flopScale = pairs / (m_batch * m_length * m_length);
             // Each pass of a prefill reads the cache so far.
-            const auto cached = static_cast<double>(cacheBytes(attention, {m_serving.context, 1}));
+            const auto cached = static_cast<double>(
+                cacheBytes(cacheOf(attention), windowOf(attention), {m_serving.context, 1}));
             stateBytes =
                 id == attention.scoring ? cached * (work.decodes ? work.tokens : work.passes / 2) : 0;
         } else if (!node.isView && !node.baseName().ends_with("embedding")) {
@@ -170,7 +174,7 @@ private:
     double m_length;
     std::vector<Attention> m_attentions;
     std::map<NodeId, const Attention*> m_products;
-    std::map<std::pair<int, ValueId>, const Attention*> m_caches; ///< By device and cache.
+    std::map<std::pair<int, ValueId>, int64_t> m_caches; ///< The window of each, by device and cache.
     NodeId m_headBegin = std::numeric_limits<NodeId>::max();
 };
 

@@ -140,3 +140,14 @@ def test_a_slow_ring_shows_in_the_time_of_attention(tmp_path):
     result = report("plan", "sample:llama-3-8b", "-o", tmp_path / "plan.json", *flags)
     sending = 32 * 2048 * 2 * 1024 * 2 / (0.8 * 1.25e9)
     assert sending < result["stages"][0]["forward_seconds"] < 1.5 * sending
+
+
+def test_torchtitan_gathers_weights_beside_its_computing(tmp_path):
+    def forward_seconds(*flags):
+        plan = ["-o", tmp_path / "plan.json", "--for", "torchtitan", *flags]
+        return report("plan", "sample:llama-3-8b", *plan)["stages"][0]["forward_seconds"]
+
+    two = ["--devices", "2xh100-80gb", "--dp", 2]
+    assert forward_seconds(*two) == forward_seconds(*two, "--link", "nvlink-5")
+    slow = forward_seconds(*two, "--per-host", 1, "--network", "ethernet-10")
+    assert slow == pytest.approx(8.03e9 * 2 / 2 / (0.8 * 1.25e9), rel=0.01)

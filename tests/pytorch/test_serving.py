@@ -102,19 +102,22 @@ def serving(folder, *flags):
     return report("plan", "sample:llama-3-8b", "-o", folder / "plan.json", *flags)
 
 
-def test_the_limits_are_the_last_that_fit(tmp_path):
+@pytest.mark.parametrize(("target", "copies"), [("vllm", 0), ("accelerate", 32 // 8)])
+def test_the_limits_are_the_last_that_fit(tmp_path, target, copies):
     def at(context, sequences):
-        flags = ["--context", context, "--sequences", sequences, "--split", "layers.20", "--for", "vllm"]
+        flags = ["--context", context, "--sequences", sequences, "--split", "layers.20", "--for", target]
         return serving(tmp_path, *CARDS, *flags)
 
     first = at(8192, 32)
     assert [device["cache_bytes"] for device in first["devices"]] == [
-        n * 8192 * 32 * TOKEN_BYTES for n in [20, 12]
+        (n + copies) * 8192 * 32 * TOKEN_BYTES for n in [20, 12]
     ]
     context, sequences = first["serving"]["longest_context"], first["serving"]["most_sequences"]
     assert [at(context + more, 32)["fits"] for more in [0, 1]] == [True, False]
     assert [at(8192, sequences + more)["fits"] for more in [0, 1]] == [True, False]
 
+
+def test_explore_finds_the_cut_with_the_most_sequences(tmp_path):
     serving(tmp_path, *CARDS, "--context", 8192, "--for", "vllm")
     best = report("explore", tmp_path / "plan.json", "--most-sequences")["most_sequences"]
     by_cut = [

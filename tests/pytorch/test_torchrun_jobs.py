@@ -79,4 +79,4 @@ def test_torchrun_twin_of_the_server(tmp_path):
     generated = model.generate(prompt, return_dict_in_generate=True, **settings["GENERATE"])
     held = sum(layer.keys.nbytes + layer.values.nbytes for layer in generated.past_key_values.layers)
     assert generated.sequences.size(1) == context
-    assert planned["cache_bytes"] == pytest.approx(settings["SEQUENCES"] * held, rel=0.001)
+    assert planned["cache_bytes"] == pytest.approx(planned["sequences"] * held, rel=0.001)

@@ -188,7 +188,7 @@ private slots:
         QTRY_COMPARE(table->columnCount(), 3);
         // Even stages make more samples a second than a cut after one block, or than two micro-batches.
         QVERIFY(table->item(1, 1)->font().bold() && !table->item(1, 0)->font().bold());
-        QVERIFY(cell(table, 8, 2).startsWith("2 of"));
+        QVERIFY(cell(table, 11, 2).startsWith("2 of"));
         user.click(centreOf(user, table, 0, 1));
         QVERIFY(user.choose("Use selected"));
         QCOMPARE(user.document().plan(), first);
