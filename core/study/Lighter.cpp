@@ -13,6 +13,7 @@ namespace seamline {
 namespace {
 
 constexpr int proposedRank = 16;
+constexpr int mostNodes = 50'000; // Each try holds further copies of the graph.
 
 class Lightener {
 public:
@@ -21,9 +22,12 @@ public:
 
     std::vector<Remedy> run() {
         Plan plan = m_start.plan;
-        if (m_start.estimate.fits())
+        if (m_start.estimate.fits() || count(m_start.graph().nodes) > mostNodes)
             return {};
-        if (!plan.isInference) {
+        // Training less leaves the weights as they are.
+        if (!plan.isInference && roomBesideWeights(m_start) <= 0) {
+            plan.tuning.lora = plan.tuning.lora.value_or(Lora{.rank = proposedRank});
+        } else if (!plan.isInference) {
             if (Plan other = plan; std::exchange(other.optimizer, Optimizer::AdamW8Bit) == Optimizer::AdamW)
                 propose(other);
             if (!plan.tuning.lora) {
@@ -54,10 +58,17 @@ private:
         }
     }
 
-    bool stateFits(const Evaluation& evaluation) const {
+    static int64_t roomBesideWeights(const Evaluation& evaluation) {
         int64_t room = 0;
         for (const DeviceEstimate& device : evaluation.estimate.devices)
-            room += device.spareBytes() + device.peak.activationBytes + device.peak.gradientBytes;
+            room += device.spareBytes() + device.peak.total() - device.peak.weightBytes;
+        return room;
+    }
+
+    static bool stateFits(const Evaluation& evaluation) {
+        int64_t room = roomBesideWeights(evaluation);
+        for (const DeviceEstimate& device : evaluation.estimate.devices)
+            room -= device.peak.optimizerBytes + device.peak.cacheBytes;
         return room > 0;
     }
 
