@@ -59,7 +59,7 @@ void printVerdict(const Export& result, const Evaluation& original, std::FILE* s
 }
 
 void write(const Export& result, const ExportCommandOptions& options) {
-    std::vector<Path> untouchable = filesOfModel(result.evaluation->plan.model);
+    std::vector<Path> untouchable = filesBehind(result.evaluation->plan);
     untouchable.push_back(resolvedPath(options.plan.file));
     const FolderReview review = reviewFolder(result.files, options.output, untouchable);
     if (!review.replaced.empty() && !options.replaces)

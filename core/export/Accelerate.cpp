@@ -112,10 +112,11 @@ BATCH_SIZE = {}
         result.notes.emplace_back("The estimate is of one forward pass, without a cache of keys and values.");
     }
     if (const Quantization bits = from.plan().tuning.quantization; bits != Quantization::None)
-        result.notes.push_back(fmt::format("Also give it quantization_config=BitsAndBytesConfig({}).",
-                                           bits == Quantization::EightBit
-                                               ? "load_in_8bit=True"
-                                               : "load_in_4bit=True, bnb_4bit_use_double_quant=True"));
+        result.notes.push_back(fmt::format(
+            "Also give it quantization_config=BitsAndBytesConfig({}).",
+            bits == Quantization::EightBit ? "load_in_8bit=True"
+                                           : "load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", "
+                                             "bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=DTYPE"));
     if (from.plan().tuning.lora)
         result.notes.emplace_back("Then add your adapters with PeftModel.from_pretrained.");
     if (const int workers = cpuWorkers(from.plan().devices); workers > 0 && workers < from.devices())

@@ -34,8 +34,25 @@ bool isSet(const ObjectReader& config, const char* key) {
     return config.has(key) && !config.at(key).empty() && config.at(key) != false && config.at(key) != "none";
 }
 
-/// The modules that a file has adapters for.
-std::vector<std::string> modulesIn(const Path& file, int rank) {
+/// The modules that a folder has adapters for.
+std::vector<std::string> modulesIn(const Path& folder, int rank) {
+    std::vector<std::string> modules;
+    for (const auto& [name, shape] : adapterShapesIn(folder)) {
+        if (!name.ends_with(loraDown))
+            continue;
+        if (shape.front() != rank)
+            throw badInput("{}: '{}' is not of the config's rank, {}.", folder.string(), name, rank);
+        modules.push_back(name.substr(0, name.size() - loraDown.size()));
+    }
+    if (modules.empty())
+        throw badInput("{}: holds no adapters.", folder.string());
+    return modules;
+}
+
+} // namespace
+
+std::map<std::string, Sizes> adapterShapesIn(const Path& folder) {
+    const Path file = folder / peftWeightsFile;
     const std::string start = readFile(file, sizeof(uint64_t));
     uint64_t length = 0;
     std::memcpy(&length, start.data(), start.size());
@@ -45,26 +62,23 @@ std::vector<std::string> modulesIn(const Path& file, int rank) {
             : Json::parse(readFile(file, sizeof length + length).substr(sizeof length), nullptr, false);
     if (!header.is_object())
         throw badInput("{}: is not a safetensors file. Save the adapters again.", file.string());
-    std::vector<std::string> modules;
+    std::map<std::string, Sizes> shapes;
     for (const auto& item : header.items()) {
         const std::string& name = item.key();
-        if (name == "__metadata__" || name.ends_with(loraUp))
+        if (name == "__metadata__")
             continue;
-        if (!name.starts_with(peftPrefix) || !name.ends_with(loraDown) ||
-            name.size() <= peftPrefix.size() + loraDown.size())
-            throw badInput("{}: holds '{}', and only adapters of linear layers can be opened.", file.string(),
-                           name);
-        if (const Json::json_pointer rows("/shape/0");
-            !item.value().contains(rows) || item.value().at(rows) != rank)
-            throw badInput("{}: '{}' is not of the config's rank, {}.", file.string(), name, rank);
-        modules.push_back(name.substr(peftPrefix.size(), name.size() - peftPrefix.size() - loraDown.size()));
+        const Json shape = item.value().contains("shape") ? item.value().at("shape") : Json();
+        const bool isMatrix =
+            shape.is_array() && shape.size() == 2 && shape[0].is_number() && shape[1].is_number();
+        if (!isMatrix || !name.starts_with(peftPrefix) ||
+            !(name.ends_with(loraDown) || name.ends_with(loraUp)))
+            throw badInput(
+                "{}: holds '{}', and only adapters of linear layers can be opened.{}", file.string(), name,
+                name.ends_with(".base_layer.weight") ? " Save them with save_embedding_layers=False." : "");
+        shapes[name.substr(peftPrefix.size())] = shape.get<Sizes>();
     }
-    if (modules.empty())
-        throw badInput("{}: holds no adapters.", file.string());
-    return modules;
+    return shapes;
 }
-
-} // namespace
 
 bool isPeftFolder(const std::string& reference) {
     std::error_code ignored;
@@ -84,7 +98,11 @@ std::string baseModelOf(const std::string& reference) {
         if (isNamedModel(name))
             return name;
         std::error_code ignored;
-        if (!name.empty() && name.find(".py:") == std::string::npos) {
+        if (name.find(".py:") != std::string::npos)
+            throw badInput(
+                "its base model is Python code, which a config is not trusted to name. Open that model, and "
+                "give it these adapters (--adapters).");
+        if (!name.empty()) {
             for (const Path& path : {folder / name, folder.parent_path() / name, Path(name)})
                 if (fs::exists(path, ignored) && !isPeftFolder(path.string()))
                     return resolvedPath(path).string();
@@ -108,6 +126,12 @@ Lora readPeftFolder(const std::string& reference) {
                                 "trainable_token_indices", "alora_invocation_tokens", "use_qalora"})
             if (isSet(config, key))
                 throw badInput("it sets '{}', and only plain LoRA can be opened.", key);
+        // PEFT repeats the other methods when it loads, and they change the base model's weights.
+        if (const Json method = config.has("init_lora_weights") ? config.at("init_lora_weights") : Json();
+            method.is_string() && method != "gaussian" && method != "eva" && method != "orthogonal")
+            throw badInput("its adapters began as {}, which changes the base model. Have PEFT convert them "
+                           "to plain LoRA.",
+                           method.get<std::string>());
         Lora read{.rank = static_cast<int>(config.positive("r", mostLoraRank)),
                   .dropout = config.has("lora_dropout") ? config.number("lora_dropout", 0, 0.999) : 0,
                   .start = folder.string()};
@@ -118,7 +142,7 @@ Lora readPeftFolder(const std::string& reference) {
             read.targets = config.texts("target_modules");
         return read;
     });
-    const std::vector<std::string> modules = modulesIn(folder / peftWeightsFile, lora.rank);
+    const std::vector<std::string> modules = modulesIn(folder, lora.rank);
     // PEFT lets a target pass that matches nothing.
     std::erase_if(lora.targets, [&](const std::string& target) {
         return std::ranges::none_of(modules,

@@ -24,6 +24,9 @@ std::string baseModelOf(const std::string& reference);
 /// Its adapters, as those to start from. Throws for anything but plain LoRA on linear layers.
 Lora readPeftFolder(const std::string& reference);
 
+/// The shape of each adapter in a folder, by its name without PEFT's prefix.
+std::map<std::string, Sizes> adapterShapesIn(const Path& folder);
+
 /// The text of the config for a plan's adapters.
 std::string peftConfigOf(const Plan& plan, const std::vector<std::string>& targets);
 

@@ -3,6 +3,7 @@
 #include "core/base/Error.h"
 #include "core/base/Text.h"
 #include "core/device/DeviceFile.h"
+#include "core/plan/PeftFolder.h"
 
 #include <algorithm>
 #include <array>
@@ -281,14 +282,37 @@ Plan planFromText(std::string_view text, const Path& folder) {
     return plan;
 }
 
+std::vector<Path> filesBehind(const Plan& plan) {
+    std::vector<Path> files = filesOfModel(plan.model);
+    std::vector<Path> folders;
+    if (isPeftFolder(plan.model)) {
+        try {
+            std::ranges::copy(filesOfModel(baseModelOf(plan.model)), std::back_inserter(files));
+        } catch (
+            const Error&) { // NOLINT(bugprone-empty-catch): a base model that is gone must not stop a save.
+        }
+        folders.push_back(Path(plan.model).filename() == peftConfigFile ? Path(plan.model).parent_path()
+                                                                        : Path(plan.model));
+    }
+    if (plan.tuning.lora && !plan.tuning.lora->start.empty())
+        folders.emplace_back(plan.tuning.lora->start);
+    for (const Path& folder : folders)
+        files.insert(files.end(),
+                     {resolvedPath(folder / peftConfigFile), resolvedPath(folder / peftWeightsFile)});
+    if (!plan.trace.loss.empty())
+        files.push_back(resolvedPath(pythonFileOf(plan.trace.loss)));
+    return files;
+}
+
 void savePlan(const Plan& plan, const Path& file) {
     requireWritablePath(file);
     if (fs::exists(file)) {
         const std::string previous = readFile(file, largestPlanBytes);
         if (previous.starts_with("PK\x03\x04") ||
-            std::ranges::count(filesOfModel(plan.model), resolvedPath(file)) > 0)
-            throw badInput("{}: is a model, and the plan would replace it. Choose another name.",
-                           file.string());
+            std::ranges::count(filesBehind(plan), resolvedPath(file)) > 0)
+            throw badInput(
+                "{}: is a model or a part of it, and the plan would replace it. Choose another name.",
+                file.string());
         withContext(file.string(), [&] { format.refuseNewer(Json::parse(previous, nullptr, false)); });
     }
     writeFileAtomically(file, {planToText(plan, folderOf(file))});

@@ -11,7 +11,10 @@ namespace seamline {
 std::string planToText(const Plan& plan, const Path& folder);
 Plan planFromText(std::string_view text, const Path& folder);
 
-/// Atomic. Refuses to replace the plan's own model, or a plan of a newer format.
+/// Its model, its loss function and its adapters, with links followed. Nothing may overwrite them.
+std::vector<Path> filesBehind(const Plan& plan);
+
+/// Atomic. Refuses to replace one of those, or a plan of a newer format.
 void savePlan(const Plan& plan, const Path& file);
 Plan loadPlan(const Path& file);
 

@@ -4,6 +4,7 @@
 #include "core/base/Text.h"
 #include "core/device/UserFiles.h"
 #include "core/plan/PeftFolder.h"
+#include "core/plan/PlanFile.h"
 #include "core/plan/Runtimes.h"
 #include "core/remote/WorkerProcess.h"
 
@@ -122,6 +123,8 @@ void requireAdaptersFolder(const RunRequest& request) {
     if (folder == lora->start)
         throw badInput("{}: holds the adapters that the plan starts from. Choose another folder.",
                        request.adaptersFolder);
+    if (std::filesystem::exists(folder, ignored) && !std::filesystem::is_directory(folder, ignored))
+        throw badInput("{}: is a file, and adapters take a folder.", request.adaptersFolder);
     if (std::filesystem::exists(folder / "config.json", ignored))
         throw badInput("{}: holds a model, which would then load with the adapters. Choose another folder.",
                        request.adaptersFolder);
@@ -139,9 +142,7 @@ void requireSafeOutputs(const RunRequest& request, std::vector<Path> precious) {
     if (!request.adaptersFolder.empty())
         requireAdaptersFolder(request);
     precious.emplace_back(request.inputsFile);
-    if (const std::optional<Lora>& lora = request.plan.tuning.lora; lora && !lora->start.empty())
-        precious.push_back(Path(lora->start) / peftWeightsFile);
-    std::ranges::copy(filesOfModel(request.plan.model), std::back_inserter(precious));
+    std::ranges::copy(filesBehind(request.plan), std::back_inserter(precious));
     for (const std::string& output :
          {request.gradientsFile, request.weightsFile, request.outputsFile, request.traceFile}) {
         if (output.empty())

@@ -26,7 +26,10 @@ std::optional<WeightProduct> linearLayerAt(const Patterns& patterns, NodeId id) 
     const std::optional<WeightProduct> product = patterns.weightProductAt(id);
     if (!product || product->columns > 1)
         return std::nullopt;
-    const std::string name = graph.calls[graph.nodes[id].call].path + ".weight";
+    const ModuleCall& call = graph.calls[graph.nodes[id].call];
+    if (!call.className.ends_with("Linear") && !call.className.ends_with("Conv1D"))
+        return std::nullopt;
+    const std::string name = call.path + ".weight";
     const Value& weight = graph.values[patterns.parameterBehind(product->weight)];
     return weight.type.rank() == 2 && std::ranges::count(weight.stateNames, name) > 0 ? product
                                                                                       : std::nullopt;
@@ -53,6 +56,21 @@ void requireTargets(const Lora& lora, const std::vector<std::string>& layers) {
         if (std::ranges::none_of(layers, [&](const std::string& path) { return isLoraTarget(path, target); }))
             throw badInput("no linear layer is called '{}'.{} The model has {}.", target,
                            didYouMean(target, leaves), fmt::join(leaves, ", "));
+}
+
+void requireSameAdapters(const Graph& graph, const std::string& folder) {
+    std::map<std::string, Sizes> stored = adapterShapesIn(folder);
+    for (const Value& value : graph.values) {
+        if (!value.isAdapter)
+            continue;
+        const auto entry = stored.extract(value.stateNames.front());
+        if (!entry || entry.mapped() != value.type.sizes)
+            throw badInput("{}: has no '{}' of [{}]. Its adapters are for another model, rank or targets.",
+                           folder, value.stateNames.front(), fmt::join(value.type.sizes, ", "));
+    }
+    if (!stored.empty())
+        throw badInput("{}: also has '{}', which the plan has no layer or target for.", folder,
+                       stored.begin()->first);
 }
 
 ValueId addParameter(Graph& graph, const std::string& name, TensorType type, bool trains) {
@@ -217,6 +235,8 @@ LoraPairs addLoraParameters(Graph& graph, const Lora& lora, const std::set<Value
     }
     if (pairs.empty())
         throw badInput("all of LoRA's targets are frozen, so nothing is left to adapt.");
+    if (!lora.start.empty())
+        requireSameAdapters(graph, lora.start);
     addNote(notes, RewriteNote::Kind::Tuned,
             fmt::format("LoRA of rank {} adds {} parameters to {}, and freezes the model's own", lora.rank,
                         formatCount(elements), counted(count(pairs), "linear layer")));

@@ -12,6 +12,8 @@ namespace seamline {
 
 namespace {
 
+constexpr double mostCacheBytes = 0x1p50;
+
 /// One attention at a time needs it, so all share one. Its last size is added to `sizes`.
 void addWorkingCopy(Graph& graph, const std::vector<Attention>& attentions, Sizes sizes,
                     std::vector<RewriteNote>& notes) {
@@ -114,6 +116,11 @@ void addCaches(Graph& graph, const Serving& serving, std::vector<RewriteNote>& n
             addNote(notes, RewriteNote::Kind::Assumed,
                     fmt::format("{} of {} attentions keep only a sliding window of {} tokens", number,
                                 caches.size(), length));
+    double bytes = 0;
+    for (const Value& value : graph.values)
+        bytes += value.isCache ? static_cast<double>(value.type.bytes()) : 0;
+    if (bytes > mostCacheBytes)
+        throw badInput("the KV cache would take over 1 PiB. Use a shorter context, or fewer sequences.");
     analyse(graph);
 }
 

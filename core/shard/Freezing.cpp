@@ -58,7 +58,8 @@ NodeId outputLayerOf(const Graph& graph) {
     return products.size() < 2 ? none : products.front();
 }
 
-void quantize(Graph& graph, Quantization quantization, std::vector<RewriteNote>& notes) {
+void quantize(Graph& graph, Quantization quantization, bool includesExperts,
+              std::vector<RewriteNote>& notes) {
     if (quantization == Quantization::None)
         return;
     if (graph.sharding.zero == 3)
@@ -71,7 +72,11 @@ void quantize(Graph& graph, Quantization quantization, std::vector<RewriteNote>&
     for (NodeId id = 0; id < count(graph.nodes); ++id) {
         const Node& node = graph.nodes[id];
         const std::optional<WeightProduct> product = patterns.weightProductAt(id);
-        if (product)
+        if (product && product->columns > 1 && !includesExperts)
+            addNote(notes, RewriteNote::Kind::Tuned,
+                    "Experts stay as they are, since transformers quantizes only linear layers",
+                    patterns.placeOf({id, id + 1}));
+        else if (product)
             (id == outputLayer ? kept : weights).insert(patterns.parameterBehind(product->weight));
         else if (node.baseName().ends_with("embedding"))
             kept.insert(patterns.parameterBehind(node.firstTensor()));

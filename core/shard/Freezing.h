@@ -17,6 +17,7 @@ void freeze(Graph& graph, const std::set<ValueId>& parameters, std::vector<Rewri
 NodeId outputLayerOf(const Graph& graph);
 
 /// Marks the frozen weights that only matrix products read. Embeddings and the output layer stay as they are.
-void quantize(Graph& graph, Quantization quantization, std::vector<RewriteNote>& notes);
+/// So do experts that share one tensor, unless the runtime can quantize those.
+void quantize(Graph& graph, Quantization quantization, bool includesExperts, std::vector<RewriteNote>& notes);
 
 } // namespace seamline

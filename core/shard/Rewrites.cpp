@@ -47,6 +47,13 @@ TrainingGraph rewritten(TrainingGraph training, const Plan& plan) {
         pairs = addLoraParameters(graph, *tuning.lora, frozen, !plan.isInference, training.notes);
     else if (!plan.isInference)
         freeze(graph, frozen, training.notes);
+    if (const NodeId head =
+            tuning.lora && !plan.isInference && plan.loss != Loss::CausalLm ? outputLayerOf(graph) : none;
+        head != none && !pairs.contains(graph.calls[graph.nodes[head].call].path))
+        addNote(
+            training.notes, RewriteNote::Kind::Tuned,
+            "The output layer is neither trained nor saved with the adapters, so it must be a trained one",
+            graph.calls[graph.nodes[head].call].path);
     if (plan.serving)
         graph = withLastLogitsOnly(std::move(graph));
     // Tensor ranks find their blocks in the model as it was written.
@@ -59,7 +66,7 @@ TrainingGraph rewritten(TrainingGraph training, const Plan& plan) {
         graph = dividedAmongTensorRanks(std::move(graph), training.notes);
     if (tuning.lora && sharding.tensor > 1)
         graph = withLoraNodes(std::move(graph), *tuning.lora, pairs);
-    quantize(graph, tuning.quantization, training.notes);
+    quantize(graph, tuning.quantization, plan.target == Target::Vllm, training.notes);
     if (sharding.expert > 1)
         graph = withExpertsDivided(std::move(graph), training.notes);
     if (!plan.chunks.empty())

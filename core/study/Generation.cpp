@@ -188,7 +188,7 @@ std::vector<std::string> Generation::sentences(const Serving& serving) const {
             fmt::format("Decode: {} a token, {:.0f} tokens/s in all.", formatSeconds(decodeSeconds),
                         tokensPerSecond),
             longestContext == 0
-                ? "With these cuts, no cache fits."
+                ? fmt::format("These cuts fit {} of that length.", counted(mostSequences, "sequence"))
                 : fmt::format("These cuts fit {} of up to {} tokens{}, or {} of {}.", sequences,
                               longestContext, hasAllPositions ? " (all the model's positions)" : "",
                               counted(mostSequences, "sequence"), serving.context)};

@@ -11,7 +11,7 @@ namespace seamline {
 /// plan.
 inline void requireSafeOutput(const Path& file, const Plan& plan) {
     requireWritablePath(file);
-    if (std::ranges::count(filesOfModel(plan.model), resolvedPath(file)) > 0)
+    if (std::ranges::count(filesBehind(plan), resolvedPath(file)) > 0)
         throw badInput("{}: is the plan's model. Choose another name.", file.string());
     if (std::filesystem::is_regular_file(file) &&
         readFile(file, 256).find("\"seamline-plan\"") != std::string::npos)

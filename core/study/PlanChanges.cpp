@@ -70,11 +70,18 @@ PlanChanges changesBetween(const Evaluation& before, const Evaluation& after) {
     else if (!added.empty())
         note("use " + listed("--split", now.cuts), "place the cuts anew");
 
-    if (const std::vector<std::string> regions = without(now.checkpoints, old.checkpoints); !regions.empty())
+    const auto addedTo = [&](std::vector<std::string> Plan::* field) {
+        const Places& places = after.subject->places;
+        std::vector<std::string> ranges = without(now.*field, old.*field);
+        for (std::string& range : ranges)
+            range = places.nameOfRange(places.withoutSizes(places.range(range)));
+        return ranges;
+    };
+    if (const std::vector<std::string> regions = addedTo(&Plan::checkpoints); !regions.empty())
         note("add " + listed("--checkpoint", regions), regions.size() == 1
                                                            ? "checkpoint " + regions.front()
                                                            : "add " + counted(count(regions), "checkpoint"));
-    if (const std::vector<std::string> offloads = without(now.offloads, old.offloads); !offloads.empty())
+    if (const std::vector<std::string> offloads = addedTo(&Plan::offloads); !offloads.empty())
         note("add " + listed("--offload", offloads), offloads.size() == 1
                                                          ? "offload " + offloads.front()
                                                          : "add " + counted(count(offloads), "offload"));

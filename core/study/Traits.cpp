@@ -1,9 +1,11 @@
 #include "core/study/Traits.h"
 
 #include "core/graph/Attention.h"
+#include "core/rewrite/BindSizes.h"
 #include "core/shard/Patterns.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 namespace seamline {
@@ -24,7 +26,7 @@ public:
     }
 
     NodeId from(ValueId loss) const {
-        // Each with whether a constant has divided it on the way to the loss.
+        // Each with whether the size of the batch has divided it on the way to the loss.
         std::set<std::pair<ValueId, bool>> open = {{loss, false}};
         std::set<std::pair<ValueId, bool>> seen;
         while (!open.empty()) {
@@ -39,17 +41,55 @@ public:
                 if (sums ? !isDivided
                          : node.isOneOf("max min amax amin std var norm linalg_vector_norm median"))
                     return id;
+                // With weights for the classes, the mean is over their sum.
+                if (node.isOneOf("cross_entropy_loss nll_loss nll_loss_nd") && node.tensor("weight") != none)
+                    return id;
                 continue;
             }
             if (!isLinear(node))
                 return id;
             for (const ValueId input : node.inputs)
-                open.emplace(input, isDivided || node.baseName() == "div");
+                open.emplace(input, isDivided || scalesByBatch(node));
         }
-        return none;
+        return firstPairing();
     }
 
 private:
+    FormulaId batchFormula() const {
+        const bool hasBatch = !m_graph.inputs.empty() && m_graph.type(m_graph.inputs.front()).rank() > 0;
+        return hasBatch ? m_graph.values[m_graph.inputs.front()].sizeFormulas().front() : none;
+    }
+
+    /// A result with two dimensions of samples sets each beside the others, as a contrastive loss does.
+    NodeId firstPairing() const {
+        const FormulaId batch = batchFormula();
+        for (const Value& value : m_graph.values)
+            if (batch != none && value.producer != none &&
+                std::ranges::count(value.sizeFormulas(), batch) > 1)
+                return value.producer;
+        return none;
+    }
+
+    /// Where the batch is static, only the number itself can tell.
+    bool scalesByBatch(const Node& node) const {
+        if (!node.isOneOf("mul div"))
+            return false;
+        const auto followsSize = [](const Node& other) {
+            return std::ranges::any_of(other.arguments,
+                                       [](const Argument& argument) { return !argument.formulas.empty(); });
+        };
+        const auto isMadeFromSize = [&](ValueId input) {
+            const NodeId id = m_graph.values[input].producer;
+            return id != none && !m_patterns.followsInputs(input) && followsSize(m_graph.nodes[id]);
+        };
+        if (followsSize(node) || std::ranges::any_of(node.inputs, isMadeFromSize))
+            return true;
+        const double factor = node.number("other", 1);
+        const double times = (node.baseName() == "div" ? factor : 1 / factor) /
+                             static_cast<double>(samplesPerMicrobatch(m_graph));
+        return batchFormula() == none && times > 0.5 && std::abs(times - std::round(times)) < 1e-6;
+    }
+
     bool readsSamples(const Node& node) const {
         return std::ranges::any_of(node.inputs, [&](ValueId input) { return m_hasSamples[input]; });
     }

@@ -35,7 +35,42 @@ def summed(output, mask):
 
 
 def summed_and_divided(output, mask):
-    return (output - mask).abs().sum() / len(output)
+    return (output - mask).abs().sum() / output.shape[0]
+
+
+def summed_and_halved(output, mask):
+    return (output - mask).square().sum() / 2
+
+
+def summed_and_scaled(output, mask):
+    return (output - mask).square().sum() * (1 / output.shape[0])
+
+
+def contrastive(output, mask):
+    return (output.flatten(1) @ mask.flatten(1).T).mean()
+
+
+def by_class(output, target):
+    return functional.cross_entropy(output, target, torch.tensor([1.0, 2.0, 9.0]))
+
+
+class Learnt(nn.Linear):
+    def __init__(self):
+        super().__init__(1, 1)
+
+
+class TwoHeads(nn.Linear):
+    def forward(self, x):
+        y = super().forward(x)
+        return y[:, :4], y[:, 4:]
+
+
+def two_heads():
+    return TwoHeads(3, 5), torch.zeros(6, 3)
+
+
+def both(output, kind, amount):
+    return functional.cross_entropy(output[0], kind) + functional.mse_loss(output[1], amount)
 
 
 def rooted(output, mask):

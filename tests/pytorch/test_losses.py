@@ -56,6 +56,10 @@ def test_a_function_reads_a_language_models_output_and_input_under_lora(tmp_path
         ("summed_and_divided", "mask=float32[2,3,8,8]", True),
         ("dice_of_batch", "mask=float32[2,3,8,8]", False),
         ("summed", "mask=float32[2,3,8,8]", False),
+        ("summed_and_scaled", "mask=float32[2,3,8,8]", True),
+        ("summed_and_halved", "mask=float32[2,3,8,8]", False),
+        ("contrastive", "mask=float32[2,3,8,8]", False),
+        ("by_class", "target=int64[2,8,8]", False),
         ("rooted", "mask=float32[2,3,8,8]", False),
     ],
 )
@@ -66,7 +70,7 @@ def test_targets_are_guessed_and_a_loss_that_is_no_mean_is_named(tmp_path, name,
     )
     target = (
         torch.randint(3, (4, 8, 8))
-        if name == "plain"
+        if "int64" in guess
         else output.sigmoid() ** torch.arange(4).view(4, 1, 1, 1)
     )
     halves = (function(output[:2], target[:2]) + function(output[2:], target[2:])) / 2
@@ -77,6 +81,12 @@ def test_targets_are_guessed_and_a_loss_that_is_no_mean_is_named(tmp_path, name,
     assert guess in notices
     assert ("not a mean over samples" in notices) != is_mean
     assert "not a mean" not in seamline(*plan, "--microbatches", 1).stderr
+
+
+def test_each_target_is_guessed_from_its_own_output(tmp_path):
+    plan = ["plan", f"{FILE}:two_heads", "-o", tmp_path / "plan.json", "--loss", f"{FILE}:both"]
+    assert "'kind=int64[6]' --input 'amount=float32[6,1]'" in seamline(*plan).stderr
+    assert "guessed: --input 'amount=float32[6,1]'" in seamline(*plan, "--input", "kind=int64[6]").stderr
 
 
 def test_batch_norm_and_pure_bf16_are_named(tmp_path):
@@ -98,6 +108,7 @@ def test_a_bad_function_is_refused(tmp_path):
         (f"{tmp_path}/none.py:f", "cannot be opened"),
         (f"{FILE}:absent", "defines no function 'absent'"),
         (f"{FILE}:unreduced", "must return one number"),
+        (f"{FILE}:Learnt", "has parameters to train"),
         (f"{FILE}:next_token", "could not be guessed"),
     ]:
         assert words in refusal("plan", NETWORK, "-o", tmp_path / "plan.json", "--loss", loss)
@@ -112,3 +123,6 @@ def test_a_plan_names_its_function_by_a_relative_path_and_asks_before_it_runs_it
     assert json.loads(plan.read_text())["model"]["trace"]["loss"] == "mine.py:loss"
     assert "runs the Python file of its loss" in refusal("estimate", plan)
     assert report("estimate", plan, "--trust")["step_seconds"] > 0
+    code = plan.with_name("mine.py")
+    assert "already uses this file" in refusal("run", plan, "--trace", code)
+    assert "would replace it" in refusal("update", plan, "-o", code)

@@ -140,6 +140,11 @@ def test_prefill_is_bound_by_arithmetic_and_decoding_by_memory(tmp_path):
         assert arithmetic < result["prefill_seconds"] < 1.3 * arithmetic
 
 
+def test_a_cache_beyond_all_reason_is_refused(tmp_path):
+    flags = ["--context", 10**8, "--sequences", 10**6]
+    assert "over 1 PiB" in refusal("plan", "sample:llama-3-8b", "-o", tmp_path / "plan.json", *flags)
+
+
 def test_tensor_ranks_divide_the_cache(tmp_path):
     result = serving(tmp_path, "--devices", "2xh100-80gb", "--tp", 2, "--context", 1024)
     assert [device["cache_bytes"] for device in result["devices"]] == [32 * 1024 * TOKEN_BYTES // 2] * 2

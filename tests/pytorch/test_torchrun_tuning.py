@@ -37,6 +37,22 @@ def test_torchrun_trains_adapters_like_peft(ranks, case, tmp_path, flags):
     assert case.loss_of(case.load(tmp_path / "saved")).item() == pytest.approx(case.eager(3)[0][2], rel=1e-5)
 
 
+def test_torchrun_takes_only_the_adapters_that_it_was_planned_for(ranks, case, tmp_path):
+    def start(alpha, *flags, status=0):
+        case.plan(
+            tmp_path / "plan.json", "--lora", 4, "--lora-alpha", alpha, "--devices", "2xcpu", model=case.base
+        )
+        seamline("export", tmp_path / "plan.json", "--to", "pytorch", "-o", tmp_path / "out", "--force")
+        return ranks.run(2, tmp_path / "out" / "train.py", "--adapters", case.start, *flags, status=status)
+
+    assert json.loads(start(12, "--inputs", case.inputs, "--json"))["losses"] == pytest.approx(
+        case.eager(3)[0], rel=1e-5
+    )
+    assert "other layers or settings" in start(4, status=2)
+    for folder in [case.start, case.base]:
+        assert "Choose another folder" in start(12, "--save-adapters", folder, status=2)
+
+
 APPLY = """
 import sys, peft, torch, transformers, torch.distributed as dist, seamline
 from safetensors.torch import load_file

@@ -103,6 +103,22 @@ def test_dropout_before_adapters_is_drawn_alike_by_tensor_ranks_and_is_off_in_in
     assert_matches(load_file(outputs), {"output_0": model(input_ids=case.ids).logits})
 
 
+def test_routers_and_experts_are_no_linear_layers(adapted, tmp_path):
+    case, plan, saved = adapted("mixtral"), tmp_path / "plan.json", tmp_path / "saved"
+    case.plan(plan, "--lora", 4, model=case.base)
+    seamline("run", plan, "--save-adapters", saved)
+    assert adapters_in(saved).keys() == adapters_in(case.start).keys()
+
+    experts = 32 * 8 * 3 * 4096 * 14336
+    for target, least, most in [("accelerate", 2, 2.1), ("vllm", 0.5, 0.6)]:
+        flags = ["--devices", "h100-80gb", "--for", target, "--quantize", "4-bit"]
+        assert (
+            least
+            < total(report("plan", "sample:mixtral-8x7b", "-o", plan, *flags), "weight_bytes") / experts
+            < most
+        )
+
+
 def test_bad_adapters_are_refused(adapted, tmp_path):
     case, plan = adapted("llama"), tmp_path / "plan.json"
 
@@ -113,6 +129,7 @@ def test_bad_adapters_are_refused(adapted, tmp_path):
         return refusal("plan", folder, "-o", plan)
 
     assert "'use_dora'" in changed(use_dora=True)
+    assert "changes the base model" in changed(init_lora_weights="pissa")
     assert "only LORA" in changed(peft_type="IA3")
     assert "not of the config's rank" in changed(r=8)
     assert "--adapters" in changed(base_model_name_or_path=f"{tmp_path}/code.py:build")
@@ -129,6 +146,16 @@ def test_bad_adapters_are_refused(adapted, tmp_path):
         assert words in refusal("plan", case.base, "-o", plan, *flags)
     assert not plan.exists()
     case.plan(plan)
+    assert "would replace it" in refusal("plan", case.start, "-o", case.start / "adapter_config.json")
+    assert "take a folder" in refusal("run", plan, "--save-adapters", plan)
+    for change, words in [
+        ({"rank": 8}, "another model, rank"),
+        ({"targets": ["q_proj"]}, "no layer or target for"),
+    ]:
+        edited = json.loads(plan.read_text())
+        edited["lora"] |= change
+        plan.with_name("edited.json").write_text(json.dumps(edited))
+        assert words in refusal("estimate", plan.with_name("edited.json"))
     assert "starts from" in refusal("run", plan, "--save-adapters", case.start)
     assert "holds a model" in refusal("run", plan, "--save-adapters", case.base)
     case.plan(plan, model=case.base)

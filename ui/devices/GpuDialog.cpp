@@ -79,7 +79,8 @@ void GpuDialog::accept() {
     GpuModel gpu{.name = name,
                  .title = name,
                  .link = m_machine.catalogue.links[m_link->currentIndex()],
-                 .bus = m_machine.catalogue.gpus[m_base->currentIndex()].bus};
+                 .bus = m_machine.catalogue.gpus[m_base->currentIndex()].bus,
+                 .hasPeerCopies = m_machine.catalogue.gpus[m_base->currentIndex()].hasPeerCopies};
     for (size_t index = 0; index < figures.size(); ++index)
         gpu.*figures[index].field = m_figures[index]->value();
     Json json = deviceFormat.header();

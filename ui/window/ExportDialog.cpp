@@ -239,7 +239,7 @@ void ExportDialog::chooseFolder() {
 void ExportDialog::saveTo(const QString& folder) {
     if (!current() || current()->files.empty() || m_isSaving)
         return;
-    std::vector<Path> untouchable = filesOfModel(m_original->plan.model);
+    std::vector<Path> untouchable = filesBehind(m_original->plan);
     if (!m_document.planFile().isEmpty())
         untouchable.push_back(resolvedPath(m_document.planFile().toStdString()));
     whileSaving(tr("Looking at %1…").arg(folder), [this, result = m_exports[m_list->currentRow()], folder,

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from seamline._failures import TraceError
 from seamline._python_file import names_in
 
 Parameter = inspect.Parameter
+
+_MOST_GUESSES = 8  # Each is a trace.
 
 
 class LossFunction:
@@ -39,11 +42,16 @@ class LossFunction:
     def trace(self, call: Call, given: Mapping[str, Tensor], progress: Callable[[str], None]) -> Trace:
         """A target that is neither given nor one of the model's inputs is guessed from the output."""
         known = {*call.parameter_names[: len(call.args)], *call.kwargs, *given}
-        missing = [p.name for p in self._parameters if p.name not in known and p.default is p.empty]
+        needed = [p.name for p in self._parameters if p.default is p.empty]
+        missing = [name for name in needed if name not in known]
+        if isinstance(self._function, nn.Module) and any(
+            p.requires_grad for p in self._function.parameters()
+        ):
+            raise TraceError(f"--loss: '{self.name}' has parameters to train. Move them into the model.")
         if not missing:
             return export(self._around(call, given), progress)
         failures = []
-        for guess in _guesses(export(call, progress), missing):
+        for guess in _guesses(export(call, progress), needed, missing):
             flags = " ".join(f"--input '{name}={_described(tensor)}'" for name, tensor in guess.items())
             try:
                 trace = export(self._around(call, {**given, **guess}), progress)
@@ -55,7 +63,7 @@ class LossFunction:
             if not _takes_probabilities(trace, guess):
                 trace.notices.append(f"The targets of {self.name} were guessed: {flags}.")
                 return trace
-        reason = str(failures[0]).partition("\n")[0]
+        reason = str(failures[0]).partition("\n")[0] if failures else "none suits"
         raise TraceError(
             f"--loss: the targets of '{self.name}' could not be guessed ({reason}). "
             f"Give each its type and shape, as in --input '{missing[0]}=int64[2,128]'."
@@ -85,20 +93,20 @@ class LossFunction:
         return replace(call, model=model, kwargs={**call.kwargs, **targets}, loss="output")
 
 
-def _guesses(trace: Trace, names: list[str]) -> Iterator[dict[str, Tensor]]:
-    """Like the outputs, and then as labels: without the dimension of the classes."""
+def _guesses(trace: Trace, names: list[str], missing: list[str]) -> Iterator[dict[str, Tensor]]:
+    """Each like its output first, and then as labels: without the dimension of the classes."""
     values = [node.meta.get("val") for node in trace.program.graph.output_node().all_input_nodes]
     outputs = [value for value in values if isinstance(value, Tensor)]
-    like, labels = {}, {}
-    for index, name in enumerate(names):
-        output = outputs[index if len(outputs) == len(names) else 0]
+    choices = []
+    for name in missing:
+        output = outputs[names.index(name) if len(outputs) == len(names) else 0]
         sizes = [size if isinstance(size, int) else size.node.hint for size in output.shape]
         sizes[:1] = [trace.dims.get("batch", size) for size in sizes[:1]]
-        like[name] = torch.empty(sizes, dtype=output.dtype)
         classes = 2 if len(sizes) == 3 else 1
-        labels[name] = torch.zeros(sizes[:classes] + sizes[classes + 1 :], dtype=torch.int64)
-    yield like
-    yield labels
+        labels = torch.zeros(sizes[:classes] + sizes[classes + 1 :], dtype=torch.int64)
+        choices.append([torch.empty(sizes, dtype=output.dtype), labels])
+    for tensors in islice(product(*choices), _MOST_GUESSES):
+        yield dict(zip(missing, tensors, strict=True))
 
 
 def _takes_probabilities(trace: Trace, guess: Mapping[str, Tensor]) -> bool:

@@ -4,6 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
+from .adapters import require_planned_adapters
 from .plan import Plan, PlanError
 from .updater import FIRST_LOSS_SCALE
 
@@ -44,6 +45,13 @@ def check_flags(flags: argparse.Namespace, plan: Plan, writes_files: bool) -> No
         raise PlanError(f"{flag} a plan for {'inference' if plan.trains else 'training'}.")
     if (flags.adapters or flags.save_adapters) and not any(s.adapter for s in plan.state.values()):
         raise PlanError("--adapters and --save-adapters need a plan with LoRA.")
+    if flags.adapters:
+        require_planned_adapters(plan, flags.adapters)
+    if (saved := flags.save_adapters) and (
+        (saved / "config.json").exists()
+        or saved.resolve() in ((flags.adapters or plan.folder).resolve(), plan.folder.resolve())
+    ):
+        raise PlanError(f"{saved} holds a model, or what this run starts from. Choose another folder.")
     if not 0 < flags.loss_scale < float("inf"):
         raise PlanError("--loss-scale must be a number above 0.")
     for path in (flags.save_grads, flags.save_weights, flags.save_outputs) if writes_files else ():
