@@ -126,6 +126,8 @@ private:
         const bool isVolume = m_weight.rank() == 5;
         if (isDepthwise)
             return m_weight.size(-1) <= 3 && !isVolume;
+        if (isVolume && c.backend.vectorLanes < 16 && c.entry("padding", 0, 0) > 0)
+            return false;
         const bool fillsBlocks =
             m_groups == 1 || (m_weight.size(1) % 8 == 0 && m_weight.size(0) / m_groups % 8 == 0);
         return fillsBlocks && m_weight.size(-1) <= 14 && (!isVolume || m_weight.size(2) <= m_input.size(-3));
@@ -240,9 +242,15 @@ void derivative(RuleContext& c) {
     const TensorType& side = c.in(c.node.number("transposed", 0) != 0 ? "input" : "grad_output");
     c.cost.forward.matmulFlops = checkedProduct(side.elements() * 2 * (int((*wanted)[0]) + int((*wanted)[1])),
                                                 weight.elements() / std::max<int64_t>(weight.size(0), 1));
-    c.addTemporary(c.cost.forward, c.onCuda ? 0
-                                            : blockedBytes(c.in("input"), c.backend.vectorLanes) +
-                                                  blockedBytes(c.in("grad_output"), c.backend.vectorLanes));
+    if (c.onCuda)
+        return;
+    // Without AVX-512, bfloat16 goes to ATen's own kernel, with its matrices of patches.
+    const int lanes = c.backend.vectorLanes;
+    c.addTemporary(c.cost.forward,
+                   weight.dtype == DType::BFloat16 && lanes < 16
+                       ? checkedProduct(side.elements() / std::max<int64_t>(side.size(1), 1),
+                                        weight.bytes() / std::max<int64_t>(weight.size(0), 1))
+                       : blockedBytes(c.in("input"), lanes) + blockedBytes(c.in("grad_output"), lanes));
 }
 
 } // namespace

@@ -65,7 +65,8 @@ private:
         Kernel kernel = {root};
         NodeId first = root;
         for (const std::string_view names : {"add", "mean", "pow square mul"}) {
-            if ((first = producerIf(m_graph.nodes[first].firstTensor(), names)) == none)
+            first = producerIf(m_graph.nodes[first].firstTensor(), names);
+            if (first == none)
                 return {};
             kernel.insert(first);
         }
@@ -108,7 +109,8 @@ private:
         Kernel kernel = {root};
         NodeId last = root;
         for (const std::string_view name : {"cat", "mul", "add"}) {
-            if ((last = soleReaderIf(last, name)) == none)
+            last = soleReaderIf(last, name);
+            if (last == none)
                 return {};
             kernel.insert(last);
         }

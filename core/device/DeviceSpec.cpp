@@ -38,7 +38,7 @@ LinkSpec linkBetween(const DeviceSpec& from, const DeviceSpec& to) {
     if (from.name == to.name && (from.name == "cpu" || from.name.starts_with("cuda:")) && !from.hasChosenLink)
         return {"memory", from.rates.memoryBytesPerSecond / 2, 20e-6};
     const bool usesPeerLinks = from.title == to.title || (from.hasChosenLink && to.hasChosenLink);
-    const LinkSpec direct = usesPeerLinks ? slower(from.peerLink, to.peerLink) : slower(from.bus, to.bus);
+    LinkSpec direct = usesPeerLinks ? slower(from.peerLink, to.peerLink) : slower(from.bus, to.bus);
     const bool joinsGpus = from.backend.kind == DeviceKind::Cuda && to.backend.kind == DeviceKind::Cuda;
     const bool isBus = direct.name == from.bus.name || direct.name == to.bus.name;
     if (!joinsGpus || !isBus || (from.hasPeerCopies && to.hasPeerCopies))

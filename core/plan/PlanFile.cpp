@@ -142,6 +142,15 @@ Lora readLora(const Json& json, const Path& folder) {
             reader.has("adapters") ? absoluteFrom(folder, reader.text("adapters")) : ""};
 }
 
+/// A base model that is gone must not stop a save.
+std::vector<Path> filesOfBaseModel(const std::string& adapters) {
+    try {
+        return filesOfModel(baseModelOf(adapters));
+    } catch (const Error&) {
+        return {};
+    }
+}
+
 Path folderOf(const Path& file) {
     return resolvedPath(file).parent_path();
 }
@@ -286,11 +295,7 @@ std::vector<Path> filesBehind(const Plan& plan) {
     std::vector<Path> files = filesOfModel(plan.model);
     std::vector<Path> folders;
     if (isPeftFolder(plan.model)) {
-        try {
-            std::ranges::copy(filesOfModel(baseModelOf(plan.model)), std::back_inserter(files));
-        } catch (
-            const Error&) { // NOLINT(bugprone-empty-catch): a base model that is gone must not stop a save.
-        }
+        std::ranges::copy(filesOfBaseModel(plan.model), std::back_inserter(files));
         folders.push_back(Path(plan.model).filename() == peftConfigFile ? Path(plan.model).parent_path()
                                                                         : Path(plan.model));
     }

@@ -27,6 +27,7 @@ Runtime readRuntime(const Json& json) {
     Runtime runtime{.title = reader.text("title"),
                     .usualZero = reader.has("zero") ? static_cast<int>(reader.whole("zero", 0, 3)) : 0};
     std::vector<std::string> names;
+    names.reserve(habitFields.size());
     for (const auto& [name, field] : habitFields)
         names.emplace_back(name);
     for (const std::string& habit : reader.texts("habits"))

@@ -26,6 +26,6 @@ Plan withServing(Study& study, Plan plan);
 
 /// The same if the plan is a decoder's, and for a target that generates text. There, weights alone are no
 /// answer.
-Plan withUsualCache(Study& study, Plan plan);
+Plan withUsualCache(Study& study, const Plan& plan);
 
 } // namespace seamline

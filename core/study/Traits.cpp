@@ -62,10 +62,14 @@ private:
 
     /// A result with two dimensions of samples sets each beside the others, as a contrastive loss does.
     NodeId firstPairing() const {
-        const FormulaId batch = batchFormula();
+        std::set<FormulaId> batches;
+        for (const ValueId input : m_graph.inputs)
+            if (const TensorType& type = m_graph.type(input);
+                type.rank() > 0 && type.size(0) == samplesPerMicrobatch(m_graph))
+                batches.insert(m_graph.values[input].sizeFormulas().front());
+        const auto isBatch = [&](FormulaId formula) { return formula != none && batches.contains(formula); };
         for (const Value& value : m_graph.values)
-            if (batch != none && value.producer != none &&
-                std::ranges::count(value.sizeFormulas(), batch) > 1)
+            if (value.producer != none && std::ranges::count_if(value.sizeFormulas(), isBatch) > 1)
                 return value.producer;
         return none;
     }

@@ -205,7 +205,7 @@ def test_what_would_fit_on_the_same_cards_is_proposed(tmp_path):
     assert "--lora 16" in proposals[-1]
     assert all("--devices" not in flags for flags in proposals)
     assert "--lora 16" in refusal(*plan, *CARDS, "--auto", status=1)
-    small = report(*plan, "--devices", "rtx-3060", "--dim", "seq=1024")
+    small = report(*plan, "--devices", "rtx-3060", "--memory", "10GiB", "--dim", "seq=1024")
     assert "--lora 16, and use --quantize 4-bit" in small["alternatives"][-1]["flags"]
     large = report(*plan, "--devices", "h200-141gb", "--memory", "110GiB")["alternatives"]
     for words, other in zip(["--optimizer adamw-8bit", "--freeze", "--lora"], large, strict=True):

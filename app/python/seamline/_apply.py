@@ -123,8 +123,8 @@ def _as_planned(model: nn.Module, plan: Plan) -> tuple[nn.Module, AbstractContex
             "the plan has LoRA, so the model needs its adapters. Pass what get_peft_model returns."
         )
     scales = {
-        scale for module in model.modules() if hasattr(module, "lora_A") for scale in module.scaling.values()
-    }  # type: ignore[operator]
+        scale for layer in peft.modules() if hasattr(layer, "lora_A") for scale in layer.scaling.values()
+    }
     if any(not math.isclose(scale, plan.lora_scale) for scale in scales):
         raise PlanError(f"the plan scales its adapters by {plan.lora_scale}, and the model by {max(scales)}.")
     return peft.get_base_model(), peft.disable_adapter()
