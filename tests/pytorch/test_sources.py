@@ -163,7 +163,8 @@ def test_cancelling_ends_the_tracer(tmp_path):
     process = subprocess.Popen(
         [PROGRAM, "inspect", f"{tmp_path}/slow.py:x"], stderr=subprocess.PIPE, text=True
     )
-    assert "started\n" in iter(process.stderr.readline, "")
+    # The app's own progress may land within that line.
+    assert any("started" in line for line in iter(process.stderr.readline, ""))
     process.kill()
     # The tracer shares this pipe, which therefore closes only when it is gone too.
     assert process.communicate(timeout=60)[1] == ""
