@@ -281,7 +281,7 @@ void planCommand(const PlanOptions& options) {
     if (searches && !options.report.json)
         fmt::print("Chosen: {}.\n\n", outlineOf(plan));
     printEstimate(evaluation, options.report, options.isAuto ? std::nullopt : findRemedy(study, plan),
-                  lighterPlans(study, plan));
+                  lighterPlans(study, evaluation));
 }
 
 void estimateCommand(const EstimateOptions& options) {
@@ -298,7 +298,7 @@ void estimateCommand(const EstimateOptions& options) {
             printNotice("There is no edit to suggest, so the plan is written as it is.");
         savePlan(remedy ? remedy->plan : open.plan, options.suggestedFile);
     }
-    printEstimate(evaluation, options.report, remedy, lighterPlans(open.study, open.plan));
+    printEstimate(evaluation, options.report, remedy, lighterPlans(open.study, evaluation));
 }
 
 } // namespace seamline

@@ -88,8 +88,7 @@ private:
                 c.cost.savedValues.push_back(weight(cell, index));
         if (m_kind == Kind::Plain) // Each step's result.
             c.saveBytes(sequence);
-        else if (!isFused() && m_kind == Kind::Lstm &&
-                 weightsPerCell() % 2 == 0) // Five, and both states but the last.
+        else if (!isFused() && isUnprojectedLstm()) // The gates, a tanh, and both states but the last.
             c.saveBytes(5 * sequence + (sequence - perStep) * (1 + int(savesFor(cell, 1))));
         else if (!isFused()) // The gates, what they weigh, and every state but the last.
             c.saveBytes(6 * sequence + (savesFor(cell, 1) || m_kind == Kind::Lstm ? sequence - perStep : 0));
@@ -144,9 +143,11 @@ private:
         c.backwardPeak(sequence + gates + 2 * weights + std::max(inputs + weights, atFirstCell));
     }
 
+    bool isUnprojectedLstm() const { return m_kind == Kind::Lstm && weightsPerCell() % 2 == 0; }
+
     /// oneDNN takes bfloat16 only with AVX-512.
     bool isFused() const {
-        return m_kind == Kind::Lstm && !c.onCuda && weightsPerCell() % 2 == 0 &&
+        return isUnprojectedLstm() && !c.onCuda &&
                (m_input.dtype != DType::BFloat16 || c.backend.vectorLanes == 16);
     }
 

@@ -19,8 +19,7 @@ bool isNamedModel(std::string_view reference) {
 std::vector<Path> filesOfModel(const std::string& reference) {
     if (isNamedModel(reference))
         return {};
-    const size_t mark = reference.rfind(".py:");
-    const Path path = mark == std::string::npos ? reference : reference.substr(0, mark + 3);
+    const Path path = reference.find(".py:") == std::string::npos ? Path(reference) : pythonFileOf(reference);
     const Path folder = path.filename() == "config.json" ? path.parent_path() : path;
     return {resolvedPath(path), resolvedPath(folder / "config.json"),
             resolvedPath(folder / "model.safetensors")};

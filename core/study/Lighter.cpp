@@ -17,8 +17,8 @@ constexpr int mostNodes = 50'000; // Each try holds further copies of the graph.
 
 class Lightener {
 public:
-    Lightener(Study& study, const Plan& plan, const std::stop_token& stop)
-        : m_study(study), m_stop(stop), m_planner(study, {.stop = stop}), m_start(study.evaluate(plan)) {}
+    Lightener(Study& study, const Evaluation& start, const std::stop_token& stop)
+        : m_study(study), m_stop(stop), m_planner(study, {.stop = stop}), m_start(start) {}
 
     std::vector<Remedy> run() {
         Plan plan = m_start.plan;
@@ -37,10 +37,11 @@ public:
                     return std::move(m_found);
             }
         }
-        for (const Quantization quantization : {Quantization::EightBit, Quantization::FourBit})
-            if (std::exchange(plan.tuning.quantization, quantization) < quantization &&
-                m_start.plan.tuning.quantization < quantization && propose(plan))
+        for (const Quantization quantization : {Quantization::EightBit, Quantization::FourBit}) {
+            plan.tuning.quantization = quantization;
+            if (m_start.plan.tuning.quantization < quantization && propose(plan))
                 break;
+        }
         return std::move(m_found);
     }
 
@@ -101,14 +102,14 @@ private:
     Study& m_study;
     std::stop_token m_stop;
     Planner m_planner;
-    Evaluation m_start;
+    const Evaluation& m_start;
     std::vector<Remedy> m_found;
 };
 
 } // namespace
 
-std::vector<Remedy> lighterPlans(Study& study, const Plan& plan, const std::stop_token& stop) {
-    return Lightener(study, plan, stop).run();
+std::vector<Remedy> lighterPlans(Study& study, const Evaluation& start, const std::stop_token& stop) {
+    return Lightener(study, start, stop).run();
 }
 
 } // namespace seamline

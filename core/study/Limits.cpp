@@ -150,7 +150,8 @@ Plan autoPlan(Planner& planner, const Plan& plan) {
     const std::optional<Found> larger = onEnoughDevices(
         planner, found.plan.sharding == plan.sharding ? plan : found.plan, found.plan.pipelineDevices() + 1);
     std::vector<std::string> lighter;
-    for (const Remedy& remedy : lighterPlans(planner.study(), found.plan, planner.options().stop))
+    for (const Remedy& remedy :
+         lighterPlans(planner.study(), planner.study().evaluate(found.plan), planner.options().stop))
         lighter.push_back("\n  " +
                           remedy.flags.substr(0, std::min(remedy.flags.find(", and use --split"),
                                                           remedy.flags.find(", and add --checkpoint"))));

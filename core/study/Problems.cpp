@@ -45,8 +45,7 @@ void addLimitsOfSettings(const Evaluation& evaluation, std::vector<Problem>& pro
         problems.push_back(
             {EstimatedOnly, fmt::format("The figures for {} are estimates that no run can check.",
                                         fmt::join(settings, " and "))});
-    if (const NodeId node = evaluation.subject->traits().plainAttention;
-        graph.habits.flashAttention && node != none)
+    if (const NodeId node = evaluation.subject->traits().plainAttention; node != none)
         problems.push_back(
             {EstimatedOnly,
              fmt::format("The model writes its attention out, as at {}. That is counted as traced, "

@@ -50,7 +50,7 @@ std::optional<Source> Source::of(const std::string& reference) {
         return named(reference);
     const std::string path = absoluteReference(reference);
     if (const size_t mark = path.rfind(".py:"); mark != std::string::npos && !isFile(path)) {
-        requireReadableFile(reference.substr(0, reference.rfind(".py:") + 3));
+        requireReadableFile(pythonFileOf(reference));
         return Source{Kind::Python, path.substr(0, mark + 3), path.substr(mark + 4)};
     }
     if (std::error_code ignored; fs::is_directory(path, ignored)) {

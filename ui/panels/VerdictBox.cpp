@@ -68,11 +68,11 @@ void VerdictBox::refresh() {
 }
 
 void VerdictBox::search() {
-    m_job.start([this, study = m_document.study(), plan = m_document.plan()](
+    m_job.start([this, study = m_document.study(), now = m_document.snapshot()](
                     const std::stop_token& stop, const StoppableJob::Post& post) mutable {
         try {
-            post([this, remedy = findRemedy(study, plan, stop)] { offer(remedy); });
-            post([this, plans = lighterPlans(study, plan, stop)] { offerLighter(plans); });
+            post([this, remedy = findRemedy(study, now->plan, stop)] { offer(remedy); });
+            post([this, plans = lighterPlans(study, *now, stop)] { offerLighter(plans); });
         } catch (const std::exception&) {
             post([this] { offer(std::nullopt); });
         }
