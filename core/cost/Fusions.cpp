@@ -1,6 +1,7 @@
 #include "core/cost/Fusions.h"
 
 #include "core/graph/Attention.h"
+#include "core/graph/Readers.h"
 
 #include <algorithm>
 #include <set>
@@ -15,11 +16,7 @@ constexpr std::string_view casts = "to _to_copy type_as";
 class Fuser {
 public:
     Fuser(const Graph& graph, std::vector<NodeCost>& costs)
-        : m_graph(graph), m_costs(costs), m_readers(graph.values.size()) {
-        for (NodeId id = 0; id < count(graph.nodes); ++id)
-            for (const ValueId input : graph.nodes[id].inputs)
-                m_readers[input].push_back(id);
-    }
+        : m_graph(graph), m_costs(costs), m_readers(readersByValue(graph)) {}
 
     void run() {
         const Habits& habits = m_graph.habits;

@@ -2,6 +2,7 @@
 
 #include "core/graph/OperatorTypes.h"
 #include "core/graph/Operators.h"
+#include "core/graph/Readers.h"
 #include "core/rewrite/Insertions.h"
 
 #include <algorithm>
@@ -26,7 +27,8 @@ bool isCast(const Node& node) {
 class Caster {
 public:
     Caster(Graph& graph, DType narrow)
-        : m_graph(graph), m_narrow(narrow), m_insertions(graph), m_facts(graph.values.size()) {
+        : m_graph(graph), m_narrow(narrow), m_insertions(graph), m_facts(graph.values.size()),
+          m_readers(readersByValue(graph)) {
         for (ValueId id = 0; id < count(graph.values); ++id) {
             const Value& value = graph.values[id];
             m_facts[id].wasWide = value.type.dtype == wide;
@@ -35,9 +37,6 @@ public:
                 isDifferentiable(value.type.dtype) &&
                 (value.role == Role::Parameter || (value.role == Role::Input && value.type.rank() > 1));
         }
-        for (NodeId id = 0; id < count(graph.nodes); ++id)
-            for (const ValueId input : graph.nodes[id].inputs)
-                m_facts[input].readers.push_back(id);
     }
     virtual ~Caster() = default;
     Caster(const Caster&) = delete;
@@ -75,7 +74,6 @@ private:
         bool isMain = false;
         bool isWrittenByMain = false; ///< For the root of a storage.
         bool isExtreme = false; ///< Likewise. It may hold finite numbers beyond the narrow type's range.
-        std::vector<NodeId> readers;
     };
 
     void visit(NodeId id) {
@@ -149,7 +147,7 @@ private:
     }
 
     bool isWidenedFor(ValueId value) const {
-        return std::ranges::any_of(m_facts[value].readers, [&](NodeId id) {
+        return std::ranges::any_of(m_readers[value], [&](NodeId id) {
             const Node& reader = m_graph.nodes[id];
             const bool reshapes = (reader.isView || reader.baseName() == "contiguous") && !isCast(reader);
             return suffersFromRounding(reader) || needsFloat32(reader) ||
@@ -178,8 +176,8 @@ private:
         const NodeId lastWrite = m_graph.storageOf(value).lastWrite;
         // A side value is cast before it is broadcast, which also lets many views share the cast.
         if (const NodeId producer = m_graph.values[value].producer;
-            !isMain(value) && producer != none && m_facts[value].readers.size() == 1 &&
-            lastWrite < producer && isWholeView(m_graph.nodes[producer])) {
+            !isMain(value) && producer != none && m_readers[value].size() == 1 && lastWrite < producer &&
+            isWholeView(m_graph.nodes[producer])) {
             castInputs(producer, dtype);
             m_graph.values[value].type.dtype = dtype;
             return value;
@@ -215,7 +213,8 @@ private:
     };
 
     Insertions m_insertions;
-    std::vector<Facts> m_facts; ///< By value.
+    std::vector<Facts> m_facts;                 ///< By value.
+    std::vector<std::vector<NodeId>> m_readers; ///< By value, without those that casts add.
     std::map<std::tuple<ValueId, DType, bool>, SharedCast> m_casts;
 };
 

@@ -1,5 +1,6 @@
 #include "core/shard/Patterns.h"
 
+#include "core/graph/Readers.h"
 #include "core/shard/Axes.h"
 
 #include <algorithm>
@@ -8,16 +9,13 @@
 namespace seamline {
 
 Patterns::Patterns(const Graph& graph)
-    : m_graph(graph), m_readers(graph.values.size()), m_followsWeights(graph.storages.size()),
+    : m_graph(graph), m_readers(readersByValue(graph)), m_followsWeights(graph.storages.size()),
       m_followsInputs(graph.storages.size()) {
     for (const Value& value : graph.values) {
         m_followsWeights[value.storage] = m_followsWeights[value.storage] || value.role == Role::Parameter;
         m_followsInputs[value.storage] = m_followsInputs[value.storage] || value.role == Role::Input;
     }
-    for (NodeId id = 0; id < count(graph.nodes); ++id) {
-        const Node& node = graph.nodes[id];
-        for (const ValueId input : node.inputs)
-            m_readers[input].push_back(id);
+    for (const Node& node : graph.nodes) {
         for (std::vector<bool>* follows : {&m_followsWeights, &m_followsInputs})
             if (!node.isView && std::ranges::any_of(node.inputs, [&](ValueId input) {
                     return (*follows)[graph.values[input].storage];
