@@ -5,10 +5,8 @@
 namespace seamline {
 namespace {
 
-TensorType withHeadsSwapped(TensorType type) {
-    std::swap(type.sizes[1], type.sizes[2]);
-    std::swap(type.strides[1], type.strides[2]);
-    return type;
+TensorType withHeadsSwapped(const TensorType& type) {
+    return withDimsSwapped(type, 1, 2);
 }
 
 class AttentionRule {

@@ -216,9 +216,7 @@ void matmul(RuleContext& c) {
         return batchedProduct(c);
     // The product of the transposes, so that the matrix's gradient is not computed once for each of the
     // batch.
-    TensorType transposed = right;
-    std::swap(transposed.sizes.back(), transposed.sizes[right.rank() - 2]);
-    std::swap(transposed.strides.back(), transposed.strides[right.rank() - 2]);
+    const TensorType transposed = withDimsSwapped(right, right.rank() - 2, right.rank() - 1);
     c.multiplyAdds(checkedProduct(c.out().elements(), left.size(-1)), "self", "other");
     if (c.needsGradient("other"))
         c.save("self");

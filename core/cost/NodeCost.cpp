@@ -3,6 +3,7 @@
 #include "core/cost/Fusions.h"
 #include "core/cost/Quantized.h"
 #include "core/cost/Rule.h"
+#include "core/graph/OperatorTypes.h"
 #include "core/graph/Operators.h"
 #include "core/graph/WeightOperands.h"
 
@@ -55,12 +56,7 @@ NodeCost defaultCost(const Graph& graph, NodeId id) {
         cost.backward.movedBytes = checkedSum(cost.backward.movedBytes, type.bytes());
         cost.gradients.push_back({.input = input, .strides = type.contiguous().strides});
     };
-    for (const Argument& argument : node.arguments) {
-        if (const auto* tensor = std::get_if<Argument::Tensor>(&argument.value))
-            addGradient(tensor->value);
-        else if (const auto* list = std::get_if<Argument::Tensors>(&argument.value))
-            std::ranges::for_each(list->values, addGradient);
-    }
+    forEachInput(node, addGradient);
     cost.isHalfPrecision = !node.outputs.empty() && bytesOf(graph.type(node.outputs.front()).dtype) <= 2;
     return cost;
 }

@@ -152,11 +152,9 @@ private:
     }
 
     /// The kernels take a contiguous input with time first.
-    TensorType timeFirst(TensorType type) const {
-        if (c.node.number("batch_first", 0) != 0 && type.rank() == 3) {
-            std::swap(type.sizes[0], type.sizes[1]);
-            std::swap(type.strides[0], type.strides[1]);
-        }
+    TensorType timeFirst(const TensorType& type) const {
+        if (c.node.number("batch_first", 0) != 0 && type.rank() == 3)
+            return withDimsSwapped(type, 0, 1);
         return type;
     }
     int64_t inputCopyBytes() const { return contiguousCopyBytes(timeFirst(m_input)); }

@@ -100,6 +100,12 @@ inline int64_t contiguousCopyBytes(const TensorType& type) {
     return type.isContiguous() ? 0 : type.bytes();
 }
 
+inline TensorType withDimsSwapped(TensorType type, int first, int second) {
+    std::swap(type.sizes[first], type.sizes[second]);
+    std::swap(type.strides[first], type.strides[second]);
+    return type;
+}
+
 inline bool isChannelsLast(const TensorType& type) {
     return type.rank() > 3 && type.strides[1] == 1 && type == type.dense();
 }
