@@ -186,8 +186,8 @@ void addBinaryRules(RuleTable& table) {
     });
     // These never have a gradient.
     table.add("eq ne lt le gt ge greater less not_equal greater_equal less_equal floor_divide logical_and "
-              "logical_or "
-              "logical_xor bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__ __iand__ __ior__",
+              "logical_or logical_xor bitwise_and bitwise_or bitwise_xor __and__ __or__ __xor__ __iand__ "
+              "__ior__",
               compares);
 }
 

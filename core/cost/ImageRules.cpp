@@ -69,8 +69,7 @@ void derivative(RuleContext& c) {
 
 void addImageRules(RuleTable& table) {
     table.add("max_pool1d max_pool2d max_pool3d max_pool2d_with_indices max_pool3d_with_indices "
-              "adaptive_max_pool1d "
-              "adaptive_max_pool2d adaptive_max_pool3d",
+              "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d",
               maxPool);
     table.add("avg_pool1d avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d "
               "_adaptive_avg_pool2d _adaptive_avg_pool3d",

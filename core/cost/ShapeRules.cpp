@@ -130,9 +130,8 @@ void addShapeRules(RuleTable& table) {
         "rand_like randint randint_like randn randn_like randperm bernoulli normal_ uniform_ hann_window "
         "tril_indices triu_indices",
         copies);
-    table.add("fill zero lift_fresh_copy flip repeat tile constant_pad_nd  "
-              "col2im "
-              "channel_shuffle meshgrid broadcast_tensors diag diag_embed complex resize_",
+    table.add("fill zero lift_fresh_copy flip repeat tile constant_pad_nd col2im channel_shuffle meshgrid "
+              "broadcast_tensors diag diag_embed complex resize_",
               copies);
     table.add("to _to_copy type_as", converts);
     table.add("clone contiguous", handsOn);

@@ -1,7 +1,5 @@
 #include "core/graph/Attention.h"
 
-#include "core/base/Text.h"
-
 #include <algorithm>
 #include <cmath>
 #include <set>

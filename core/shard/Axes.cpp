@@ -279,14 +279,12 @@ const std::unordered_map<std::string_view, Rule>& rules() {
                 result.emplace(name, rule);
         };
         add("abs add addcmul bitwise_and bitwise_not bitwise_or ceil celu clamp clamp_max clamp_min clip "
-            "copy cos "
-            "div divide elu eq erf erfc exp exp2 expm1 fill floor floor_divide fmod ge gelu gt hardsigmoid "
-            "hardswish hardtanh isfinite isinf isnan le leaky_relu lerp log log1p log2 log_sigmoid "
-            "logical_and "
-            "logical_not logical_or lt masked_fill maximum minimum mish mul multiply nan_to_num ne neg pow "
-            "reciprocal relu relu6 remainder round rsqrt rsub selu sigmoid sign silu sin softplus sqrt "
-            "square sub "
-            "tan tanh threshold true_divide trunc where __and__ __or__",
+            "copy cos div divide elu eq erf erfc exp exp2 expm1 fill floor floor_divide fmod ge gelu gt "
+            "hardsigmoid hardswish hardtanh isfinite isinf isnan le leaky_relu lerp log log1p log2 "
+            "log_sigmoid logical_and logical_not logical_or lt masked_fill maximum minimum mish mul "
+            "multiply nan_to_num ne neg pow reciprocal relu relu6 remainder round rsqrt rsub selu sigmoid "
+            "sign silu sin softplus sqrt square sub tan tanh threshold true_divide trunc where __and__ "
+            "__or__",
             elementwise);
         add("alias broadcast_to clone contiguous detach dropout expand full_like native_dropout ones_like to "
             "_to_copy type_as zeros_like seamline.share seamline.all_reduce",

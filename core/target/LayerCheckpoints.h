@@ -51,7 +51,7 @@ private:
     std::vector<int> m_layersPerStage;
 };
 
-/// "one number of first layers in all stages", to follow "checkpoints".
+/// "equally many first layers in every stage", to follow "checkpoints".
 std::string_view describe(Abilities::Checkpoints rule);
 
 } // namespace seamline
