@@ -42,6 +42,13 @@ struct Action {
     bool isSend() const { return kind == Kind::SendActivations || kind == Kind::SendGradients; }
     bool isReceive() const { return kind == Kind::ReceiveActivations || kind == Kind::ReceiveGradients; }
     bool carriesGradients() const { return kind >= Kind::PostGradients; }
+    /// What a pass computes: one bit for the inputs' gradients, and another for the weights'.
+    unsigned gradientParts() const {
+        return kind == Kind::Backward         ? 3
+               : kind == Kind::InputGradient  ? 1
+               : kind == Kind::WeightGradient ? 2
+                                              : 0;
+    }
     /// The action that takes the message of this post, send or receive.
     Action receive() const {
         const int step = kind == Kind::SendActivations ? 1 : kind == Kind::SendGradients ? -1 : 0;

@@ -122,10 +122,7 @@ private:
 
     Duration pass(const Action& action) {
         const PassProfile& profile = m_estimate.profileOf(action);
-        const unsigned parts = action.kind == Forward          ? 0
-                               : action.kind == InputGradient  ? 1
-                               : action.kind == WeightGradient ? 2
-                                                               : 3;
+        const unsigned parts = action.gradientParts();
         const bool isFirst = (m_hasGradients[action.stage] & parts) != parts;
         m_hasGradients[action.stage] |= parts;
         return isFirst && profile.time.seconds > 0

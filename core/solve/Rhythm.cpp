@@ -110,10 +110,7 @@ void Rhythm::orderPasses() {
                     senderFor(action.receive()) = count(m_passes);
                 if (!action.isPass())
                     continue;
-                const unsigned parts = action.kind == Backward         ? 3
-                                       : action.kind == InputGradient  ? 1
-                                       : action.kind == WeightGradient ? 2
-                                                                       : 0;
+                const unsigned parts = action.gradientParts();
                 const bool isFirst = (partsDone[action.stage] & parts) != parts;
                 partsDone[action.stage] |= parts;
                 m_passes.push_back({device,
