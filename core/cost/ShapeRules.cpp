@@ -48,16 +48,20 @@ void converts(RuleContext& c) {
 /// Each part gets its slice of the gradient.
 void joins(RuleContext& c) {
     const TensorType gradient = c.gradient();
-    for (const ValueId part : c.list("tensors")) {
-        const TensorType& type = c.graph.type(part);
-        if (type.dtype != gradient.dtype)
+    std::vector<ValueId> parts = c.list("tensors");
+    std::ranges::sort(parts);
+    // A loop over time can join thousands of parts, and handOnView() would search the gradients for each.
+    for (InputGradient& entry : c.cost.gradients) {
+        const TensorType& type = c.graph.type(entry.input);
+        if (type.dtype != gradient.dtype || !std::ranges::binary_search(parts, entry.input))
             continue;
         Sizes strides = gradient.strides;
         if (const auto dim = static_cast<int64_t>(c.node.number("dim", 0));
             type.rank() + 1 == gradient.rank())
             strides.erase(strides.begin() +
                           std::clamp<int64_t>(dim < 0 ? dim + gradient.rank() : dim, 0, type.rank()));
-        c.handOnView(part, count(strides) == type.rank() ? strides : type.contiguous().strides);
+        entry.isShared = entry.isView = true;
+        entry.strides = count(strides) == type.rank() ? strides : type.contiguous().strides;
     }
 }
 

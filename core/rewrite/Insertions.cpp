@@ -15,8 +15,8 @@ ValueId Insertions::add(NodeId reader, std::string_view suffix, std::string op, 
                         std::vector<Argument> arguments, DType dtype) {
     const std::string stem = fmt::format("{}_{}", m_graph.values[source].name, suffix);
     std::string name = stem;
-    for (int number = 1; !m_names.insert(name).second; ++number)
-        name = fmt::format("{}_{}", stem, number);
+    while (!m_names.insert(name).second)
+        name = fmt::format("{}_{}", stem, ++m_lastNumbers[stem]);
 
     TensorType type = m_graph.type(source).isKnown() ? m_graph.type(source).dense() : m_graph.type(source);
     type.dtype = dtype;

@@ -22,6 +22,7 @@ private:
     Graph& m_graph;
     std::vector<std::vector<Node>> m_before; ///< By node.
     std::unordered_set<std::string> m_names;
+    std::map<std::string, int> m_lastNumbers; ///< By the stem of a name.
 };
 
 } // namespace seamline
