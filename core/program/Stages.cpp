@@ -214,15 +214,22 @@ private:
     std::vector<ValueId> m_crossing; ///< Holds every live value at the start of a block, and some dead ones.
 };
 
-/// The regions' parts within `range`, by start and outer ones first.
-std::vector<NodeRange> clipped(const std::vector<NodeRange>& regions, NodeRange range) {
-    std::vector<NodeRange> parts;
-    for (const NodeRange region : regions) {
-        const NodeRange part{std::max(region.begin, range.begin), std::min(region.end, range.end)};
-        if (!part.empty() && (parts.empty() || parts.back() != part))
-            parts.push_back(part);
+/// By stage: the regions' parts within it, by start and outer ones first.
+std::vector<std::vector<NodeRange>> clipped(const std::vector<NodeRange>& regions,
+                                            const std::vector<NodeId>& cuts) {
+    std::vector<std::vector<NodeRange>> byStage(cuts.size() + 1);
+    for (NodeRange rest : regions) {
+        for (auto cut = std::ranges::upper_bound(cuts, rest.begin); !rest.empty(); ++cut) {
+            const NodeRange part{rest.begin, cut == cuts.end() ? rest.end : std::min(rest.end, *cut)};
+            std::vector<NodeRange>& parts = byStage[cut - cuts.begin()];
+            if (!part.empty() && (parts.empty() || parts.back() != part))
+                parts.push_back(part);
+            if (cut == cuts.end())
+                break;
+            rest.begin = part.end;
+        }
     }
-    return parts;
+    return byStage;
 }
 
 } // namespace
@@ -236,12 +243,12 @@ std::vector<Stage> buildStages(const Graph& graph, const Markers& markers) {
             withSlices.regions.insert(withSlices.regions.end(), chunk.slices.begin(), chunk.slices.end());
     if (!graph.chunks.empty())
         withSlices.sort();
+    const std::vector<std::vector<NodeRange>> regions = clipped(withSlices.regions, markers.cuts);
     for (size_t index = 0; index <= markers.cuts.size(); ++index) {
         Stage& stage = stages.emplace_back();
         stage.nodes = {index == 0 ? 0 : markers.cuts[index - 1],
                        index == markers.cuts.size() ? count(graph.nodes) : markers.cuts[index]};
-        const std::vector<NodeRange> regions = clipped(withSlices.regions, stage.nodes);
-        std::span<const NodeRange> remaining = regions;
+        std::span<const NodeRange> remaining = regions[index];
         stage.blocks = builder.build(stage.nodes, remaining, stage.state, markers.offloads);
         makeSet(stage.state);
     }

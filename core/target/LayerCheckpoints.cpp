@@ -84,10 +84,16 @@ std::optional<SharedRecompute> LayerCheckpoints::recognise(const std::vector<Nod
 }
 
 std::vector<NodeRange> LayerCheckpoints::touchedLayers(const std::vector<NodeRange>& ranges) const {
+    const std::vector<NodeRange>& all = m_division.layers();
+    std::vector<bool> isTouched(all.size());
+    for (const NodeRange range : ranges)
+        for (auto layer = std::ranges::upper_bound(all, range.begin, {}, &NodeRange::end);
+             layer != all.end() && layer->begin < range.end; ++layer)
+            isTouched[layer - all.begin()] = true;
     std::vector<NodeRange> layers;
-    for (const NodeRange layer : m_division.layers())
-        if (std::ranges::any_of(ranges, [&](NodeRange range) { return range.overlaps(layer); }))
-            layers.push_back(layer);
+    for (size_t index = 0; index < all.size(); ++index)
+        if (isTouched[index])
+            layers.push_back(all[index]);
     return layers;
 }
 
