@@ -3,6 +3,7 @@
 #include "core/graph/WeightOperands.h"
 #include "core/simulate/Heap.h"
 #include "core/simulate/OffloadModel.h"
+#include "core/simulate/SparseTable.h"
 
 #include <algorithm>
 #include <numeric>
@@ -263,7 +264,7 @@ private:
     }
 
     /// Whether the node is a view or a cast of a weight, and has nothing to do before the weights' pass.
-    bool onlyFeedsDeferred(const Node& node) const {
+    bool onlyFeedsDeferred(const Node& node) {
         return std::ranges::any_of(node.outputs, [&](ValueId value) { return m_slots[value].isDeferred; }) &&
                std::ranges::all_of(node.outputs,
                                    [&](ValueId value) { return m_slots[value].gradient.memory == none; });
@@ -339,7 +340,7 @@ private:
     PassProfile m_pass; ///< The current one.
     bool m_isSplit = false;
     Heap m_heap;
-    std::vector<Slot> m_slots;   ///< By value.
+    SparseTable<Slot> m_slots;   ///< By value. One of many stages meets few of the graph's.
     std::vector<Handle> m_saved; ///< A stack, since backward runs in exactly the reverse order.
     std::vector<ValueId> m_recomputed;
     std::vector<Gradient> m_results;
