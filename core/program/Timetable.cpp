@@ -20,10 +20,11 @@ public:
         for (int device = 0; device < count(order); ++device)
             for (int index = 0; index < count(order[device]); ++index)
                 m_places[slotOf(order[device][index])] = {device, index};
-        for (bool progressed = true; progressed;) {
+        // Sweeps go there and back as a micro-batch does, or its way back would take one for each device.
+        for (bool progressed = true, isBack = false; progressed; isBack = !isBack) {
             progressed = false;
-            for (int device = 0; device < count(order); ++device)
-                while (advance(device))
+            for (int turn = 0; turn < count(order); ++turn)
+                while (advance(isBack ? count(order) - 1 - turn : turn))
                     progressed = true;
         }
         for (int device = 0; device < count(order); ++device)

@@ -105,12 +105,12 @@ private:
     }
 
     /// One pass reads the gradients, and another scales them.
-    std::optional<Interval> reduceNorm(int device, double now) {
-        for (int other = 0; other < count(m_program.devices); ++other)
-            if (!waitFor(other, ReduceNorm, now))
+    std::optional<Interval> reduceNorm(int device) {
+        for (; m_devicesAtNorm < count(m_program.devices); ++m_devicesAtNorm)
+            if (!waitFor(m_devicesAtNorm, ReduceNorm, m_normBeginSeconds))
                 return std::nullopt;
         Duration work = transfer(sizeof(float), device, 0) * 2;
-        return busy(now, work += forEachWeight(device, &DeviceCosts::sum));
+        return busy(m_normBeginSeconds, work += forEachWeight(device, &DeviceCosts::sum));
     }
 
     Duration forEachWeight(int device, Duration (DeviceCosts::*part)(ValueId) const) const {
@@ -159,7 +159,7 @@ private:
         if (action.kind == SumSharedGradients)
             return sumSharedGradients(device, now);
         if (action.kind == ReduceNorm)
-            return reduceNorm(device, now);
+            return reduceNorm(device);
         return busy(now, forEachWeight(device, action.kind == SumReplicas     ? &DeviceCosts::summing
                                                : action.kind == GatherWeights ? &DeviceCosts::gathering
                                                                               : &DeviceCosts::update));
@@ -182,6 +182,9 @@ private:
     std::vector<Channel> m_channels;
     std::vector<unsigned> m_hasGradients; ///< By stage, a bit for each part of a backward pass.
     std::vector<double> m_copiesEnd;      ///< By device.
+    // So many of the first devices are known to have reached the norm, the last of them at this time.
+    int m_devicesAtNorm = 0;
+    double m_normBeginSeconds = 0;
 };
 
 } // namespace
