@@ -7,6 +7,7 @@
 #include "core/base/Text.h"
 
 #include <algorithm>
+#include <cctype>
 #include <deque>
 #include <map>
 
@@ -111,23 +112,31 @@ private:
         const int stage = std::isupper(letter) ? m_out : m_back;
         const int kind = std::toupper(letter);
         if (kind == 'W' || kind == '*') {
-            const auto due =
-                kind == '*' ? m_waiting.begin() : std::ranges::find(m_waiting, stage, &Pass::stage);
-            passes.push_back(*due);
-            m_waiting.erase(due);
+            std::deque<int>& waiting = m_waiting[kind == '*' ? longestWaiting() : stage];
+            const Pass first = passes[waiting.front()];
+            waiting.pop_front();
+            passes.push_back({WeightGradient, first.stage, first.microbatch});
             return;
         }
         const int microbatch = (kind == 'F' ? m_forwards : m_backwards)[stage]++;
         passes.push_back({kind == 'F' ? Forward : kind == 'B' ? Backward : InputGradient, stage, microbatch});
         if (kind == 'I')
-            m_waiting.push_back({WeightGradient, stage, microbatch});
+            m_waiting[stage].push_back(count(passes) - 1);
+    }
+
+    /// The stage whose weight gradient has waited longest.
+    int longestWaiting() {
+        const std::deque<int>& out = m_waiting[m_out];
+        const std::deque<int>& back = m_waiting[m_back];
+        return out.empty() || (!back.empty() && back.front() < out.front()) ? m_back : m_out;
     }
 
     int m_out;
     int m_back;
     std::map<int, int> m_forwards; ///< By stage.
     std::map<int, int> m_backwards;
-    std::deque<Pass> m_waiting;
+    /// By stage: where in `passes` the input gradients are whose weight gradients are still due.
+    std::map<int, std::deque<int>> m_waiting;
 };
 
 /// Qi et al., arXiv 2401.10241, section 6.
@@ -216,11 +225,14 @@ void requireSuitable(const StepShape& shape) {
 PassOrder passOrder(const StepShape& shape) {
     requireSuitable(shape);
     PassOrder order;
-    for (int device = 0; device < shape.devices; ++device)
+    for (int device = 0; device < shape.devices; ++device) {
         std::erase_if(order.emplace_back(passesOf(shape, device)), [&](const Pass& pass) {
             return pass.stage >= shape.stages || pass.microbatch >= shape.microbatches ||
                    (!shape.trains && pass.kind != Forward);
         });
+        // The V schedules lay out twice as many micro-batches as devices, however few stay.
+        order.back().shrink_to_fit();
+    }
     return order;
 }
 
