@@ -6,6 +6,7 @@
 #include "core/rewrite/BindSizes.h"
 #include "core/simulate/MemoryReport.h"
 #include "core/study/Generation.h"
+#include "core/study/Peaks.h"
 #include "core/study/Throughput.h"
 
 #include <fmt/ranges.h>
@@ -291,15 +292,12 @@ void printEstimate(const Evaluation& evaluation, const ReportOptions& options,
 
 Json briefJson(const Evaluation& evaluation) {
     const Plan& plan = evaluation.plan;
-    int64_t peakBytes = 0;
-    for (const DeviceEstimate& device : evaluation.estimate.devices)
-        peakBytes = std::max(peakBytes, device.peak.total());
     Json json = {{"devices", plan.devices.size()},
                  {"batch", samplesPerMicrobatch(evaluation.graph())},
                  {"microbatches", evaluation.program.microbatches},
                  {"step_seconds", evaluation.estimate.stepSeconds},
                  {"samples_per_second", evaluation.samplesPerSecond()},
-                 {"peak_bytes", peakBytes},
+                 {"peak_bytes", highestPeakBytes(evaluation.estimate)},
                  {"fits", evaluation.estimate.fits()},
                  {"schedule", choiceName(plan.schedule)},
                  {"cuts", plan.cuts},

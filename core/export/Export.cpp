@@ -4,6 +4,7 @@
 #include "core/export/Writers.h"
 #include "core/plan/Runtimes.h"
 #include "core/study/Expressible.h"
+#include "core/study/Peaks.h"
 #include "core/target/Abilities.h"
 
 #include <array>
@@ -16,19 +17,11 @@ std::optional<Target> targetOf(Destination destination) {
     return destination < Destination::Report ? std::optional(static_cast<Target>(destination)) : std::nullopt;
 }
 
-int64_t highestPeak(const Estimate& estimate) {
-    int64_t peak = 0;
-    for (const DeviceEstimate& device : estimate.devices)
-        peak = std::max(peak, device.peak.total());
-    return peak;
-}
-
 std::string warningFor(const Estimate& before, const Estimate& after) {
     if (after.fits())
         return {};
-    const auto fullest = std::ranges::min_element(after.devices, {}, &DeviceEstimate::spareBytes);
     return fmt::format("The plan {}: device {} is {} over.",
-                       before.fits() ? "no longer fits" : "does not fit", fullest - after.devices.begin(),
+                       before.fits() ? "no longer fits" : "does not fit", fullestDevice(after),
                        formatBytes(after.missingBytes()));
 }
 
@@ -59,10 +52,11 @@ std::string_view nameOf(Fidelity fidelity) {
 std::string Export::effect(const Evaluation& original) const {
     if (fidelity != Fidelity::Approximated)
         return {};
-    return fmt::format(
-        "Estimated again: {} a step (before, {}), and a highest peak of {} (before, {}).",
-        formatSeconds(evaluation->estimate.stepSeconds), formatSeconds(original.estimate.stepSeconds),
-        formatBytes(highestPeak(evaluation->estimate)), formatBytes(highestPeak(original.estimate)));
+    return fmt::format("Estimated again: {} a step (before, {}), and a highest peak of {} (before, {}).",
+                       formatSeconds(evaluation->estimate.stepSeconds),
+                       formatSeconds(original.estimate.stepSeconds),
+                       formatBytes(highestPeakBytes(evaluation->estimate)),
+                       formatBytes(highestPeakBytes(original.estimate)));
 }
 
 Export prepareExport(Study& study, const Evaluation& evaluation, Destination destination,

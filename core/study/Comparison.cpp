@@ -3,6 +3,7 @@
 #include "core/base/Text.h"
 #include "core/base/Units.h"
 #include "core/rewrite/BindSizes.h"
+#include "core/study/Peaks.h"
 #include "core/study/Throughput.h"
 
 #include <fmt/ranges.h>
@@ -15,9 +16,7 @@ namespace seamline {
 std::vector<ComparedFigure> figuresToCompare(const Evaluation& evaluation) {
     const Plan& plan = evaluation.plan;
     const Estimate& estimate = evaluation.estimate;
-    int64_t peakBytes = 0;
-    for (const DeviceEstimate& device : estimate.devices)
-        peakBytes = std::max(peakBytes, device.peak.total());
+    const int64_t peakBytes = highestPeakBytes(estimate);
     std::vector<std::string> sizes;
     for (const DynamicSize& size : evaluation.graph().dynamicSizes)
         if (const std::string text = fmt::format("{} {}", size.name, size.value);

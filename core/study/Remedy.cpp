@@ -6,6 +6,7 @@
 #include "core/simulate/MemoryLedger.h"
 #include "core/solve/Cancellation.h"
 #include "core/study/Expressible.h"
+#include "core/study/Peaks.h"
 #include "core/study/PlanChanges.h"
 #include "core/target/Abilities.h"
 
@@ -20,11 +21,6 @@ namespace {
 constexpr double worthwhile = 0.97;
 constexpr int stopsTried = 4;       // On each side of a cut.
 constexpr int mostPasses = 200'000; // Beyond that, a search would keep the user waiting.
-
-int fullestDevice(const Estimate& estimate) {
-    return static_cast<int>(std::ranges::min_element(estimate.devices, {}, &DeviceEstimate::spareBytes) -
-                            estimate.devices.begin());
-}
 
 class Search {
 public:

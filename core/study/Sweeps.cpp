@@ -1,6 +1,7 @@
 #include "core/study/Sweeps.h"
 
 #include "core/base/Text.h"
+#include "core/study/Peaks.h"
 
 #include <algorithm>
 
@@ -19,8 +20,7 @@ SweepPoint pointAt(Study& study, Plan plan, const std::string& name, int64_t val
         plan.dims[name] = value;
     }
     const Evaluation evaluation = study.evaluate(plan);
-    const DeviceEstimate& fullest =
-        *std::ranges::min_element(evaluation.estimate.devices, {}, &DeviceEstimate::spareBytes);
+    const DeviceEstimate& fullest = evaluation.estimate.devices[fullestDevice(evaluation.estimate)];
     return {value,
             std::move(plan),
             evaluation.estimate.stepSeconds,
