@@ -3,10 +3,8 @@
 #include "core/plan/Runtimes.h"
 #include "core/solve/Cancellation.h"
 #include "core/study/Expressible.h"
-#include "core/study/PlanChanges.h"
 #include "core/study/Planner.h"
 
-#include <algorithm>
 #include <utility>
 
 namespace seamline {
@@ -85,12 +83,7 @@ private:
             }
             if (!after.estimate.fits())
                 return false;
-            const PlanChanges changes = changesBetween(m_start, after);
-            const auto fullest =
-                std::ranges::min_element(m_start.estimate.devices, {}, &DeviceEstimate::spareBytes);
-            m_found.push_back(
-                {after.plan, changes.flags, changes.summary, after.estimate.stepSeconds,
-                 after.estimate.devices[fullest - m_start.estimate.devices.begin()].peak.total()});
+            m_found.push_back(Remedy::between(m_start, after));
             return true;
         } catch (const Error& error) {
             if (error.kind() == Error::Kind::Cancelled)

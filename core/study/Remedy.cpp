@@ -62,9 +62,7 @@ private:
             const Evaluation after = m_study.evaluate(plan);
             if (!after.estimate.fits())
                 return std::nullopt;
-            const PlanChanges changes = changesBetween(m_start, after);
-            return Remedy{plan, changes.flags, changes.summary, after.estimate.stepSeconds,
-                          after.estimate.devices[m_fullest].peak.total()};
+            return Remedy::between(m_start, after);
         } catch (const Error& error) {
             if (error.kind() == Error::Kind::Cancelled)
                 throw;
@@ -215,6 +213,15 @@ private:
 };
 
 } // namespace
+
+Remedy Remedy::between(const Evaluation& before, const Evaluation& after) {
+    const PlanChanges changes = changesBetween(before, after);
+    const int fullest = fullestDevice(before.estimate);
+    // A placement drops a device that is left without a stage.
+    const bool remains = fullest < count(after.estimate.devices);
+    return {after.plan, changes.flags, changes.summary, after.estimate.stepSeconds,
+            remains ? after.estimate.devices[fullest].peak.total() : 0};
+}
 
 std::string Remedy::effect(const Estimate& before) const {
     const double change = stepSeconds - before.stepSeconds;

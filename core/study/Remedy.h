@@ -12,6 +12,9 @@ struct Remedy {
     double stepSeconds = 0;
     int64_t peakBytes = 0; ///< On the device that was the fullest.
 
+    /// The edit that leads from one plan to the other.
+    static Remedy between(const Evaluation& before, const Evaluation& after);
+
     /// "3.45 s a step (+0.04 s), and device 2 peaks at 38.1 GiB", against the plan before.
     std::string effect(const Estimate& before) const;
 };
