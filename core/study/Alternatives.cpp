@@ -2,6 +2,7 @@
 
 #include "core/base/Text.h"
 #include "core/program/Schedules.h"
+#include "core/study/DeviceOrders.h"
 
 #include <algorithm>
 
@@ -61,6 +62,11 @@ Error noArrangement(const Plan& plan, std::optional<int> stages, const GoodPlace
                     plan.pins.schedule ? choiceName(plan.schedule) : "a schedule", counted(wanted, "stage"),
                     counted(plan.pipelineDevices(), "device"),
                     plan.pins.schedule ? ", or leave the schedule open" : "");
+}
+
+std::vector<DeviceChoices> deviceOrdersFor(const Plan& plan, const Machine& machine) {
+    return plan.pins.deviceOrder || plan.sharding.width() > 1 ? std::vector<DeviceChoices>(1, plan.devices)
+                                                              : ordersOf(plan.devices, machine);
 }
 
 std::vector<int64_t> batchSizesFor(const Plan& plan, const Graph& graph) {

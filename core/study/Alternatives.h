@@ -1,11 +1,15 @@
 #pragma once
 
+#include "core/device/Machine.h"
 #include "core/plan/Markers.h"
 #include "core/solve/GoodPlaces.h"
 
 namespace seamline {
 
 // What a search chooses among besides markers, and which of two plans it prefers at equal speed.
+
+/// Steps whose times are within this factor count as equally fast.
+inline constexpr double nearTie = 1.005;
 
 struct Arrangement {
     Schedule schedule = Schedule::OneForwardOneBackward;
@@ -17,6 +21,9 @@ struct Arrangement {
 std::vector<Arrangement> arrangementsFor(const Plan& plan, std::optional<int> stages, bool thriftyOnly);
 /// Says why none of them can be used.
 Error noArrangement(const Plan& plan, std::optional<int> stages, const GoodPlaces& places);
+
+/// Only the plan's own if it is pinned, or if several ranks share each place of the pipeline.
+std::vector<DeviceChoices> deviceOrdersFor(const Plan& plan, const Machine& machine);
 
 /// The divisors of the global batch, ascending. Empty if the size of a micro-batch is not open.
 std::vector<int64_t> batchSizesFor(const Plan& plan, const Graph& graph);

@@ -6,7 +6,6 @@
 #include "core/solve/Exhaustion.h"
 #include "core/solve/Proof.h"
 #include "core/study/Alternatives.h"
-#include "core/study/DeviceOrders.h"
 #include "core/study/TargetSearch.h"
 #include "core/target/Abilities.h"
 
@@ -20,7 +19,6 @@ namespace {
 
 using Means = Recomputation::Means;
 
-constexpr double nearTie = 1.005;
 constexpr int smallGraph = 24; // Up to so many nodes, every position is tried.
 constexpr int mostPassesToShorten = 2048;
 constexpr int longPipeline = 8000; // In passes.
@@ -115,9 +113,7 @@ private:
     }
 
     std::vector<Contender> listContenders() {
-        const std::vector<DeviceChoices> orders = m_plan.pins.deviceOrder || m_plan.sharding.width() > 1
-                                                      ? std::vector<DeviceChoices>(1, m_plan.devices)
-                                                      : ordersOf(m_plan.devices, m_study.machine());
+        const std::vector<DeviceChoices> orders = deviceOrdersFor(m_plan, m_study.machine());
         std::vector<Contender> contenders;
         for (const auto [schedule, stages] :
              arrangementsFor(m_plan, m_planner.m_options.stages, m_aim == Aim::AnyThatFits)) {

@@ -3,7 +3,6 @@
 #include "core/rewrite/BindSizes.h"
 #include "core/solve/Cancellation.h"
 #include "core/study/Alternatives.h"
-#include "core/study/DeviceOrders.h"
 #include "core/study/Expressible.h"
 #include "core/target/LayerCheckpoints.h"
 
@@ -14,7 +13,6 @@
 namespace seamline {
 namespace {
 
-constexpr double nearTie = 1.005;
 constexpr int pipelinesImproved = 4;
 constexpr double mostSetsOfCuts = 100;
 /// For improving one pipeline, in nodes and passes that go through the simulator.
@@ -240,9 +238,7 @@ std::vector<PipelineSearch> pipelinesFor(Study& study, Plan plan, const SearchOp
                                          bool thriftyOnly) {
     const Target target = *plan.target;
     const int mostStages = count(study.subjectFor(plan)->divisionFor(target).stops()) + 1;
-    const std::vector<DeviceChoices> orders = plan.pins.deviceOrder || plan.sharding.width() > 1
-                                                  ? std::vector<DeviceChoices>(1, plan.devices)
-                                                  : ordersOf(plan.devices, study.machine());
+    const std::vector<DeviceChoices> orders = deviceOrdersFor(plan, study.machine());
     // A placement's own order follows from its cuts.
     plan.pins.schedule = plan.pins.schedule && abilitiesOf(target).schedules.size() > 1;
     std::vector<PipelineSearch> pipelines;
