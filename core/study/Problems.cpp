@@ -12,6 +12,23 @@ namespace seamline {
 
 namespace {
 
+void addIdleOffloads(const Evaluation& evaluation, std::vector<Problem>& problems) {
+    const Markers& markers = evaluation.markers;
+    auto region = markers.regions.begin();
+    NodeId furthestEnd = 0; // Of the checkpoints that begin before the offload.
+    for (const NodeRange offload : markers.offloads) {
+        for (; region != markers.regions.end() && region->begin < offload.begin; ++region)
+            furthestEnd = std::max(furthestEnd, region->end);
+        if (offload.end <= furthestEnd)
+            problems.push_back(
+                {Problem::Kind::IdleOffload,
+                 fmt::format(
+                     "Offloading {} has no effect inside a checkpoint. Offload the checkpoint instead.",
+                     evaluation.subject->places.nameOfRange(offload)),
+                 offload});
+    }
+}
+
 void addBatchEffects(const Evaluation& evaluation, std::vector<Problem>& problems) {
     const Graph& graph = evaluation.graph();
     const int64_t batch = samplesPerMicrobatch(graph);
@@ -114,16 +131,7 @@ std::vector<Problem> problemsOf(const Evaluation& evaluation, const Study& study
             {NoGradient, "No trainable parameter affects the loss, so a step has no backward pass."});
     }
 
-    for (const NodeRange offload : markers.offloads)
-        if (std::ranges::any_of(markers.regions, [&](NodeRange region) {
-                return region.contains(offload) && region.begin < offload.begin;
-            }))
-            problems.push_back(
-                {IdleOffload,
-                 fmt::format(
-                     "Offloading {} has no effect inside a checkpoint. Offload the checkpoint instead.",
-                     evaluation.subject->places.nameOfRange(offload)),
-                 offload});
+    addIdleOffloads(evaluation, problems);
     addBatchEffects(evaluation, problems);
     addLimitsOfSettings(evaluation, problems);
     return problems;

@@ -3,6 +3,7 @@
 #include "core/base/Arithmetic.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <span>
 
@@ -18,14 +19,16 @@ void keepSlower(std::optional<LinkSpec>& slowest, const LinkSpec& link) {
 
 /// The group's ranks in one host each have a way to the network, and a collective uses them all.
 LinkSpec ringOf(std::span<const DeviceSpec> ranks, const std::vector<int>& members) {
+    std::map<int, int> membersByHost;
+    for (const int rank : members)
+        ++membersByHost[ranks[rank].host];
     std::optional<LinkSpec> slowest;
     for (size_t index = 0; index < members.size(); ++index) {
         const DeviceSpec& from = ranks[members[index]];
         const DeviceSpec& to = ranks[members[(index + 1) % members.size()]];
         LinkSpec link = linkBetween(from, to);
         if (from.host != to.host)
-            link.bytesPerSecond *= static_cast<double>(
-                std::ranges::count(members, from.host, [&](int rank) { return ranks[rank].host; }));
+            link.bytesPerSecond *= membersByHost.at(from.host);
         keepSlower(slowest, link);
     }
     return slowest.value_or(LinkSpec());
