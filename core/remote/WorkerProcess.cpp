@@ -61,8 +61,10 @@ void sendAll(int socket, std::string_view text) {
 
 std::string WorkerProcess::readLine(const std::stop_token& stop) {
     const std::stop_callback wake(stop, [this] { ::shutdown(m_socket, SHUT_RDWR); });
+    size_t searched = 0;
     size_t end = 0;
-    while ((end = m_unread.find('\n')) == std::string::npos) {
+    while ((end = m_unread.find('\n', searched)) == std::string::npos) {
+        searched = m_unread.size();
         std::array<char, 4096> buffer{};
         const ssize_t received = ::read(m_socket, buffer.data(), buffer.size());
         if (stop.stop_requested())
