@@ -72,8 +72,7 @@ std::string operatorTable(const Graph& graph) {
         std::vector<std::string> texts(numbers.size());
         std::ranges::transform(numbers, texts.begin(), pythonFloat);
         const Sizes& sizes = graph.type(node.outputs.front()).sizes;
-        ++counts[fmt::format("{}, ({}{}), {}", pythonString(node.op), fmt::join(sizes, ", "),
-                             sizes.size() == 1 ? "," : "", pythonTuple(texts))];
+        ++counts[fmt::format("{}, {}, {}", pythonString(node.op), pythonTuple(sizes), pythonTuple(texts))];
     }
     std::string text = "[\n";
     for (const auto& [key, times] : counts)

@@ -22,10 +22,6 @@ namespace {
 constexpr int stagesFormat = 1;
 constexpr size_t largestSourceBytes = 1 << 20;
 
-std::string tupleOf(const std::vector<int64_t>& numbers) {
-    return fmt::format("({}{})", fmt::join(numbers, ", "), numbers.size() == 1 ? "," : "");
-}
-
 /// A further keyword argument, unless the dimensions lie in memory in their own order.
 std::string orderOf(const TensorType& type) {
     const TensorType dense = type.dense();
@@ -34,7 +30,7 @@ std::string orderOf(const TensorType& type) {
     Sizes order(type.sizes.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater(), [&](int64_t dim) { return dense.strides[dim]; });
-    return ", order=" + tupleOf(order);
+    return ", order=" + pythonTuple(order);
 }
 
 std::string settingsTable(const Exported& from) {
@@ -98,9 +94,9 @@ std::string inputTables(const Graph& graph, const PythonSizes& sizes) {
 std::string originOf(const Graph& graph, ValueId id) {
     std::string text = graph.values[id].isAdapter ? ", adapter=True" : "";
     if (const auto held = graph.holdings.find(id); held != graph.holdings.end()) {
-        text += ", share=" + tupleOf(held->second.gathered.value_or(graph.type(id).sizes));
+        text += ", share=" + pythonTuple(held->second.gathered.value_or(graph.type(id).sizes));
         if (const Split& split = held->second.amongTensorRanks)
-            text += fmt::format(", split_dim={}, parts={}", split.dim, tupleOf(split.parts));
+            text += fmt::format(", split_dim={}, parts={}", split.dim, pythonTuple(split.parts));
         text += held->second.isByExpert ? ", by_expert=True" : "";
     }
     if (!graph.values[id].isReplaced && (graph.isGatheredToUse(id) || graph.updateSharesOf(id) > 1))
@@ -131,7 +127,7 @@ std::string stateTable(const Graph& graph) {
             value.role == Role::Parameter ? "parameter"
             : value.role == Role::Buffer  ? "buffer"
                                           : "constant",
-            pythonType(value.type.dtype), tupleOf(whole.sizes), orderOf(whole),
+            pythonType(value.type.dtype), pythonTuple(whole.sizes), orderOf(whole),
             aliases.empty() ? "" : ", aliases=" + pythonTuple(pythonStrings(aliases)),
             value.isTrainable ? ", trained=True" : "", value.isPersistent ? "" : ", persistent=False",
             graph.storageOf(id).lastWrite == none ? "" : ", written=True", originOf(graph, id));
@@ -160,7 +156,7 @@ std::string crossing(const Graph& graph, ValueId id, bool hasGradient, const Pyt
     return fmt::format("            dict(name={}, dtype={}, shape={}{}{}{}),\n", pythonString(value.name),
                        pythonType(value.type.dtype), sizes.shapeOf(graph, id),
                        hasGradient ? ", gradient=True" : "", orderOf(value.type),
-                       broadcast.empty() ? "" : ", broadcast=" + tupleOf(broadcast));
+                       broadcast.empty() ? "" : ", broadcast=" + pythonTuple(broadcast));
 }
 
 std::string stageTable(const Evaluation& evaluation, const PythonSizes& sizes) {

@@ -26,6 +26,10 @@ std::string pythonTuple(const std::vector<std::string>& items) {
     return fmt::format("({}{})", fmt::join(items, ", "), items.size() == 1 ? "," : "");
 }
 
+std::string pythonTuple(const std::vector<int64_t>& numbers) {
+    return fmt::format("({}{})", fmt::join(numbers, ", "), numbers.size() == 1 ? "," : "");
+}
+
 std::vector<std::string> pythonStrings(const std::vector<std::string>& texts) {
     std::vector<std::string> quoted(texts.size());
     std::ranges::transform(texts, quoted.begin(), pythonString);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,7 @@ inline std::string_view pythonBool(bool holds) {
 }
 /// Of expressions.
 std::string pythonTuple(const std::vector<std::string>& items);
+std::string pythonTuple(const std::vector<int64_t>& numbers);
 std::vector<std::string> pythonStrings(const std::vector<std::string>& texts);
 
 std::string shellWord(std::string_view text);
