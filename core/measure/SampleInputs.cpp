@@ -6,10 +6,6 @@
 namespace seamline {
 namespace {
 
-at::Tensor wholeStorage(const at::Tensor& tensor) {
-    return tensor.as_strided({static_cast<int64_t>(tensor.storage().nbytes()) / tensor.element_size()}, {1});
-}
-
 /// Drawing every number would take longer than most operators do.
 void fillWithRepeats(const at::Tensor& flat, const at::Tensor& pattern) {
     const int64_t period = pattern.numel();

@@ -14,8 +14,7 @@ namespace {
 /// A copy of the whole storage, so that gaps and broadcast dimensions stay as they are.
 at::Tensor exactCopy(const at::Tensor& tensor) {
     at::Tensor copy = at::empty_strided(tensor.sizes(), tensor.strides(), tensor.options());
-    const int64_t elements = static_cast<int64_t>(copy.storage().nbytes()) / copy.element_size();
-    copy.as_strided({elements}, {1}).copy_(tensor.as_strided({elements}, {1}));
+    wholeStorage(copy).copy_(wholeStorage(tensor));
     return copy;
 }
 

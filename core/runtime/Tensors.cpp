@@ -51,6 +51,10 @@ at::Tensor compactCopy(const at::Tensor& tensor, c10::Device device) {
         tensor);
 }
 
+at::Tensor wholeStorage(const at::Tensor& tensor) {
+    return tensor.as_strided({static_cast<int64_t>(tensor.storage().nbytes()) / tensor.element_size()}, {1});
+}
+
 at::Tensor emptyBytes(int64_t bytes, c10::Device device) {
     return at::empty({bytes}, at::TensorOptions(at::kByte).device(device));
 }

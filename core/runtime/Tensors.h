@@ -19,6 +19,9 @@ at::Tensor compactCopy(const at::Tensor& tensor, c10::Device device);
 at::Tensor withoutRepeats(const at::Tensor& tensor);
 at::Tensor expandedLike(const at::Tensor& part, const at::Tensor& tensor);
 
+/// A flat view of all the memory of a tensor that starts at its beginning, gaps included.
+at::Tensor wholeStorage(const at::Tensor& tensor);
+
 at::Tensor emptyBytes(int64_t bytes, c10::Device device);
 /// A tensor in the memory of `buffer` that is like `model`, without its gaps.
 at::Tensor denseIn(const at::Tensor& buffer, const at::Tensor& model);

@@ -16,8 +16,8 @@ namespace {
 void fillRandomly(const at::Tensor& tensor, uint64_t seed) {
     constexpr int64_t low31Bits = (int64_t{1} << 31) - 1;
     constexpr double width = 0.02 * 3.4641; // A uniform range's deviation is its width over the root of 12.
-    const int64_t elements = static_cast<int64_t>(tensor.storage().nbytes()) / tensor.element_size();
-    const at::Tensor flat = tensor.as_strided({elements}, {1});
+    const at::Tensor flat = wholeStorage(tensor);
+    const int64_t elements = flat.numel();
     // Short enough that the scratch space never sets a device's peak.
     const int64_t chunk = std::clamp<int64_t>(elements / 32, 64, tensor.is_cpu() ? 1 << 15 : 1 << 22);
     for (int64_t start = 0; start < elements; start += chunk) {
