@@ -72,9 +72,11 @@ void Probes::add(const Key& key, const at::Tensor& tensor) {
         // The gradient of a weight's view comes in parts when the backward pass is split.
         const std::scoped_lock lock(m_mutex);
         Sketch& sketch = m_sketches[key];
-        sketch.sums = key.what == What::Gradient && sketch.sums.defined() ? sketch.sums.add(sums) : sums;
-        sketch.infinities = flat.isinf().sum().item<int64_t>();
-        sketch.nans = flat.isnan().sum().item<int64_t>();
+        if (key.what != What::Gradient)
+            sketch = {};
+        sketch.sums = sketch.sums.defined() ? sketch.sums.add(sums) : sums;
+        sketch.infinities += flat.isinf().sum().item<int64_t>();
+        sketch.nans += flat.isnan().sum().item<int64_t>();
     });
 }
 
