@@ -109,7 +109,7 @@ void Document::startNext() {
                     edited = std::move(nearest.plan);
                     changes = std::move(nearest.changes);
                 }
-                evaluation = std::make_shared<const Evaluation>(study->evaluate(edited));
+                evaluation = evaluateForViews(*study, edited);
             } catch (const Error& error) {
                 problem = error;
             } catch (const std::exception& error) {

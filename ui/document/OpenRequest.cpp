@@ -4,6 +4,7 @@
 #include "core/plan/PlanFile.h"
 #include "core/remote/Worker.h"
 #include "core/study/StartingPlans.h"
+#include "core/study/Throughput.h"
 
 #include <QFileInfo>
 
@@ -11,12 +12,21 @@ namespace seamline {
 namespace {
 
 Opened evaluated(const std::shared_ptr<Study>& study, const Plan& plan, Opened opened) {
-    opened.evaluation = std::make_shared<const Evaluation>(study->evaluate(plan));
+    opened.evaluation = evaluateForViews(*study, plan);
     opened.study = study;
     return opened;
 }
 
 } // namespace
+
+std::shared_ptr<const Evaluation> evaluateForViews(Study& study, const Plan& plan) {
+    auto evaluation = std::make_shared<const Evaluation>(study.evaluate(plan));
+    // The subject keeps the FLOPs behind the summary's MFU. With tensor ranks, counting them rewrites the
+    // whole graph.
+    if (!plan.serving)
+        utilisationOf(*evaluation);
+    return evaluation;
+}
 
 Opened OpenRequest::open(const std::function<void(const std::string&)>& progress,
                          const std::stop_token& stop) const {

@@ -6,6 +6,9 @@
 
 namespace seamline {
 
+/// Evaluates a plan, and counts beforehand what views would otherwise count on the GUI thread. Throws Error.
+std::shared_ptr<const Evaluation> evaluateForViews(Study& study, const Plan& plan);
+
 /// A model with a plan, as read off the GUI thread.
 struct Opened {
     std::shared_ptr<const Study> study;
