@@ -22,7 +22,8 @@ constexpr int boxWidth = 220;
 
 /// Changes the other degrees as far as the new one needs.
 Sharding withDegree(const Plan& plan, int Sharding::* degree, int number) {
-    Sharding sharding = plan.sharding;
+    Plan changed = plan;
+    Sharding& sharding = changed.sharding;
     if (number > mostDevices)
         throw badInput("a plan has at most {} devices.", mostDevices);
     sharding.*degree = number;
@@ -33,8 +34,8 @@ Sharding withDegree(const Plan& plan, int Sharding::* degree, int number) {
     if (degree != &Sharding::zero && degree != &Sharding::tensor) {
         if (sharding.replicas() == 1)
             sharding.zero = 0;
-        else if (plan.sharding.replicas() == 1 && sharding.zero == 0 && !plan.isInference)
-            sharding.zero = runtimeOf(plan.target).usualZero;
+        else if (plan.sharding.replicas() == 1)
+            sharding.zero = withUsualZero(changed).sharding.zero;
     }
     sharding.sequence = sharding.sequence && (sharding.tensor > 1 || plan.openDegrees.tensor);
     return sharding;
