@@ -1,6 +1,7 @@
 #include "ui/devices/DeviceEditor.h"
 
 #include "ui/devices/GpuDialog.h"
+#include "ui/document/Placement.h"
 #include "ui/support/Theme.h"
 
 #include <QComboBox>
@@ -91,10 +92,9 @@ DeviceEditor::DeviceEditor(Document& document, HardwareActions& hardware, QWidge
 
 void DeviceEditor::changeList(const QString& act, const std::function<void(DeviceChoices&)>& edit) {
     m_document.change(act, [edit](Study& study, Plan plan) {
-        const size_t before = plan.devices.size();
-        edit(plan.devices);
-        requireValidSharding(plan);
-        return plan.devices.size() == before ? plan : study.balanced(plan, Balance::Flops, usualStages(plan));
+        DeviceChoices devices = plan.devices;
+        edit(devices);
+        return withDevices(study, std::move(plan), std::move(devices));
     });
 }
 

@@ -1,5 +1,6 @@
 #include "ui/document/Placement.h"
 
+#include "core/program/Schedules.h"
 #include "ui/document/Descriptions.h"
 #include "ui/support/Theme.h"
 
@@ -16,6 +17,13 @@ std::vector<std::string> deviceNames(const Machine& machine) {
     for (const GpuModel& gpu : machine.catalogue.gpus)
         names.push_back(gpu.name);
     return names;
+}
+
+Plan withDevices(Study& study, Plan plan, DeviceChoices devices) {
+    const bool keepsCuts = devices.size() == plan.devices.size();
+    plan.devices = std::move(devices);
+    requireValidSharding(plan);
+    return keepsCuts ? plan : study.balanced(plan, Balance::Flops, usualStages(plan));
 }
 
 void fillPlacementMenu(QMenu& menu, Document& document) {

@@ -4,9 +4,9 @@
 #include "core/base/Units.h"
 #include "core/graph/SizeNames.h"
 #include "core/plan/Runtimes.h"
-#include "core/program/Schedules.h"
 #include "core/study/Generation.h"
 #include "ui/document/Descriptions.h"
+#include "ui/document/Placement.h"
 #include "ui/document/ScheduleFiles.h"
 #include "ui/panels/JobDialog.h"
 #include "ui/panels/PlanBox.h"
@@ -113,11 +113,7 @@ void PlanControls::addDevices() {
         m_document, tr("Devices"), choices, 128,
         [](const Evaluation& now) { return formatDevices(now.plan.devices); },
         [](Study& study, Plan plan, const std::string& text) {
-            const size_t before = plan.devices.size();
-            plan.devices = parseDevices(text, study.machine());
-            requireValidSharding(plan);
-            return plan.devices.size() == before ? plan
-                                                 : study.balanced(plan, Balance::Flops, usualStages(plan));
+            return withDevices(study, std::move(plan), parseDevices(text, study.machine()));
         }));
     addToRow(makePlanBox(
         m_document, tr("Memory"), {"all", "8 GiB", "16 GiB", "24 GiB", "40 GiB", "80 GiB"}, 88,
