@@ -1,6 +1,7 @@
 #include "ui/panels/PlanBox.h"
 
 #include "core/base/Text.h"
+#include "core/base/Units.h"
 #include "ui/support/Theme.h"
 
 #include <QComboBox>
@@ -8,6 +9,9 @@
 #include <QHBoxLayout>
 #include <QLineEdit>
 #include <QPushButton>
+#include <fmt/ranges.h>
+
+#include <set>
 
 namespace seamline {
 
@@ -53,6 +57,17 @@ QWidget* makeCloseButton(QDialog* dialog) {
     layout->setContentsMargins(0, 0, 0, 0);
     layout->addWidget(close, 0, Qt::AlignRight);
     return row;
+}
+
+std::string amountsText(const DeviceChoices& devices, std::optional<int64_t> DeviceChoice::* field,
+                        const std::string& unset) {
+    std::vector<std::string> amounts;
+    for (const DeviceChoice& device : devices)
+        if (device.*field)
+            amounts.push_back(formatBytes(*(device.*field)));
+    if (std::set(amounts.begin(), amounts.end()).size() == 1)
+        amounts.resize(1);
+    return amounts.empty() ? unset : fmt::to_string(fmt::join(amounts, ","));
 }
 
 double realNumber(const std::string& text) {

@@ -18,6 +18,10 @@ QComboBox* makePlanBox(Document& document, const QString& name, const std::vecto
 /// For a dialog of such boxes, in which Enter only commits what was typed.
 QWidget* makeCloseButton(QDialog* dialog);
 
+/// One amount if all devices have the same, or else each one's. `unset` stands for devices that have none.
+std::string amountsText(const DeviceChoices& devices, std::optional<int64_t> DeviceChoice::* field,
+                        const std::string& unset);
+
 /// From 1 up. Throws for other text.
 int wholeNumber(const std::string& text);
 double realNumber(const std::string& text);

@@ -25,14 +25,10 @@ signals:
     void traceWanted();
 
 private:
-    template <typename Enum>
-    QComboBox* makeChoice(const QString& name, Enum Plan::* field);
-    QComboBox* makeLoss();
     void addToRow(QComboBox* box);
     void addDevices();
     void addSchedule();
     void addSizes();
-    QList<QComboBox*> makeHardwareBoxes();
     void addSharding();
     void addMoreSettings();
 
