@@ -169,10 +169,7 @@ void JobDialog::addServing() {
 }
 
 void JobDialog::addReport() {
-    auto* report = new QPlainTextEdit;
-    report->setReadOnly(true);
-    report->setTabChangesFocus(true);
-    report->setAccessibleName(tr("What these settings give"));
+    QPlainTextEdit* report = textBox(tr("What these settings give"));
     report->setPlaceholderText(tr("Nothing is frozen, and there is no KV cache."));
     report->setMinimumSize(480, 110);
     const auto show = [this, report] {

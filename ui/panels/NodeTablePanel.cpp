@@ -1,6 +1,7 @@
 #include "ui/panels/NodeTablePanel.h"
 
 #include "core/study/NodeTable.h"
+#include "ui/support/Actions.h"
 #include "ui/support/Theme.h"
 
 #include <QAction>
@@ -38,14 +39,12 @@ NodeTablePanel::NodeTablePanel(Document& document, QAction& save) : m_document(d
                                                                         : 146);
     }
     // The header takes no focus, so the keyboard sorts by the current cell's column.
-    auto* sort = new QAction(tr("Sort by this column"), this);
-    sort->setShortcut(Qt::Key_Space);
-    sort->setShortcutContext(Qt::WidgetShortcut);
-    connect(sort, &QAction::triggered, this, [this] {
+    QAction* sort = makeAction(this, tr("Sort by this column"), Qt::Key_Space, [this] {
         const int column = std::max(m_table.currentIndex().column(), 0);
         m_table.sortByColumn(column,
                              sorting() == std::pair(column, true) ? Qt::AscendingOrder : Qt::DescendingOrder);
     });
+    sort->setShortcutContext(Qt::WidgetShortcut);
     m_table.addActions({sort, &save});
     m_table.setContextMenuPolicy(Qt::ActionsContextMenu);
 

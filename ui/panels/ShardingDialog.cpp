@@ -160,10 +160,7 @@ QLayout* ShardingDialog::makeCleanups() {
 }
 
 QWidget* ShardingDialog::makeReport() {
-    auto* report = new QPlainTextEdit;
-    report->setReadOnly(true);
-    report->setTabChangesFocus(true);
-    report->setAccessibleName(tr("What the rewrites did"));
+    QPlainTextEdit* report = textBox(tr("What the rewrites did"));
     report->setMinimumSize(520, 180);
     const auto show = [this, report] {
         const Evaluation& now = m_document.committed();

@@ -4,6 +4,7 @@
 
 #include <QApplication>
 #include <QLabel>
+#include <QPlainTextEdit>
 #include <QStyleHints>
 #include <QToolTip>
 
@@ -150,6 +151,14 @@ QLabel* plainLabel(const QString& text, const char* role) {
     label->setText(text);
     label->setProperty("role", role);
     return label;
+}
+
+QPlainTextEdit* textBox(const QString& name) {
+    auto* box = new QPlainTextEdit;
+    box->setAccessibleName(name);
+    box->setReadOnly(true);
+    box->setTabChangesFocus(true);
+    return box;
 }
 
 QString plainTip(const QString& text) {

@@ -11,6 +11,7 @@
 
 class QApplication;
 class QLabel;
+class QPlainTextEdit;
 
 namespace seamline {
 
@@ -52,6 +53,8 @@ inline QString qt(std::string_view text) {
 
 /// A label that shows names from a model as they are, never as markup. `role` picks a style of install().
 QLabel* plainLabel(const QString& text = {}, const char* role = "");
+/// A box of text to read and copy, which Tab leaves.
+QPlainTextEdit* textBox(const QString& name);
 /// A tooltip that shows `text` as it is.
 QString plainTip(const QString& text);
 

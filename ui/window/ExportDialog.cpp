@@ -36,30 +36,18 @@ QString previewOf(std::string_view text) {
     return qt(shown).chopped(1);
 }
 
-QPlainTextEdit* textBox(const QString& name) {
-    auto* box = new QPlainTextEdit;
-    box->setAccessibleName(name);
-    box->setReadOnly(true);
-    box->setTabChangesFocus(true);
-    return box;
-}
-
 QString rowText(Destination destination, const QString& state) {
     return QStringLiteral("%1\n%2").arg(qt(titleOf(destination)), state);
-}
-
-void tint(QLabel& label, const QColor& color) {
-    label.setStyleSheet(QStringLiteral("color: %1").arg(color.name()));
 }
 
 } // namespace
 
 ExportDialog::ExportDialog(Document& document, QWidget* parent)
     : QDialog(parent), m_document(document), m_exports(destinationNames().size()), m_list(new QListWidget),
-      m_verdict(plainLabel({}, "title")), m_details(textBox(tr("What to know"))), m_warning(plainLabel({})),
-      m_files(new QComboBox), m_preview(textBox(tr("Preview"))), m_status(plainLabel({})),
-      m_keepTo(new QPushButton(tr("Plan for this target"))), m_copy(new QPushButton(tr("Copy"))),
-      m_save(new QPushButton(tr("Save to a folder…"))) {
+      m_verdict(plainLabel({}, "title")), m_details(textBox(tr("What to know"))),
+      m_warning(plainLabel({}, "problem")), m_files(new QComboBox), m_preview(textBox(tr("Preview"))),
+      m_status(plainLabel({})), m_keepTo(new QPushButton(tr("Plan for this target"))),
+      m_copy(new QPushButton(tr("Copy"))), m_save(new QPushButton(tr("Save to a folder…"))) {
     setWindowTitle(tr("Export"));
     resize(980, 640);
     m_list->setAccessibleName(tr("Target"));
@@ -198,7 +186,6 @@ void ExportDialog::showCurrent() {
                : tr("Preparing…"));
     m_warning->setText(result ? qt(result->warning) : QString());
     m_warning->setVisible(!m_warning->text().isEmpty());
-    tint(*m_warning, Theme::current().bad);
 
     QStringList lines;
     m_files->clear();
@@ -300,7 +287,8 @@ void ExportDialog::whileSaving(const QString& text,
 
 void ExportDialog::report(const QString& text, bool isProblem) {
     m_status->setText(text);
-    tint(*m_status, isProblem ? Theme::current().bad : Theme::current().mutedInk);
+    m_status->setStyleSheet("color: " +
+                            (isProblem ? Theme::current().bad : Theme::current().mutedInk).name());
 }
 
 } // namespace seamline

@@ -14,7 +14,8 @@
 namespace seamline {
 
 LayoutDialog::LayoutDialog(Document& document, QWidget* parent)
-    : QDialog(parent), m_document(document), m_text(new QPlainTextEdit), m_problem(plainLabel({})) {
+    : QDialog(parent), m_document(document), m_text(new QPlainTextEdit),
+      m_problem(plainLabel({}, "problem")) {
     setWindowTitle(tr("Start from a layout"));
     resize(620, 360);
     QLabel* hint = plainLabel(tr(
@@ -27,7 +28,6 @@ LayoutDialog::LayoutDialog(Document& document, QWidget* parent)
     m_text->setTabChangesFocus(true);
     m_problem->setAccessibleName(tr("Problem"));
     m_problem->setWordWrap(true);
-    m_problem->setStyleSheet(QStringLiteral("color: %1").arg(Theme::current().bad.name()));
 
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
     buttons->addButton(tr("Use it"), QDialogButtonBox::AcceptRole)->setProperty("role", "primary");
