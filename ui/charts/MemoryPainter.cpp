@@ -76,7 +76,7 @@ void MemoryPainter::paint(QPainter& painter) const {
               Qt::AlignRight);
     if (axis.width() > 380)
         paintMemoryLegend(painter, axis.adjusted(axis.width() / 2 - 150, 0, 0, 0),
-                          !m_curve.samples.empty() && m_curve.samples.front().use.cacheBytes > 0);
+                          m_curve.samples.front().use.cacheBytes > 0);
 }
 
 void paintMemoryLegend(QPainter& painter, const QRectF& line, bool hasCache) {

@@ -3,7 +3,6 @@
 #include "ui/document/Searches.h"
 #include "ui/panels/LazyPanel.h"
 
-class QComboBox;
 class QLabel;
 class QPushButton;
 

@@ -47,8 +47,6 @@ void styleWidgets(QApplication& application) {
         QToolButton[role="link"] { border: 1px solid transparent; border-radius: 4px; color: %5; font-size: 11px; }
         QToolButton[role="link"]:hover, QToolButton[role="link"]:focus { border-color: %5; }
         QToolButton::menu-indicator { width: 0; }
-        QLabel[role="good"] { color: %8; font-weight: bold; }
-        QLabel[role="bad"] { color: %6; font-weight: bold; }
         QPushButton { background: %1; border: 1px solid %3; border-radius: 6px; padding: 5px 12px; }
         QLineEdit { background: %1; border: 1px solid %3; border-radius: 6px; padding: 2px 6px; }
         QLineEdit:focus { border-color: %5; }
@@ -89,7 +87,7 @@ void styleWidgets(QApplication& application) {
     )")
                                   .arg(theme.surface.name(), theme.window.name(), theme.line.name(),
                                        theme.mutedInk.name(), theme.accent.name(), theme.bad.name(),
-                                       theme.tint(theme.bad, 0.1F).name(), theme.good.name()));
+                                       theme.tint(theme.bad, 0.1F).name()));
 }
 
 } // namespace
