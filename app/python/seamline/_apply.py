@@ -115,7 +115,7 @@ def _exported(path: Path) -> Iterator[Plan]:
 
 def _as_planned(model: nn.Module, plan: Plan) -> tuple[nn.Module, AbstractContextManager[Any]]:
     """The model that the plan's paths start from, and a context in which it computes what was traced."""
-    if not any(wanted.adapter for wanted in plan.state.values()):
+    if not plan.has_adapters:
         return model, nullcontext()
     peft: Any = model
     if not hasattr(model, "peft_config"):

@@ -36,6 +36,11 @@ class Call:
         positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
         return [name for name, parameter in parameters_of(self.model).items() if parameter.kind in positional]
 
+    @property
+    def passed_names(self) -> set[str]:
+        """The names of the arguments that the example gives."""
+        return {*self.parameter_names[: len(self.args)], *self.kwargs}
+
 
 def parameters_of(model: nn.Module) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(model.forward).parameters

@@ -96,7 +96,7 @@ def loss(call: Call) -> str | None:
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
     classes = [base.__name__ for base in type(call.model).__mro__]
-    passed = {*call.parameter_names[: len(call.args)], *call.kwargs}
+    passed = call.passed_names
     if passed & {"labels", "start_positions", "return_loss"}:
         return None
     if any(name.endswith(_CLASSIFIERS) for name in classes):

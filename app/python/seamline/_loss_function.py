@@ -41,7 +41,7 @@ class LossFunction:
 
     def trace(self, call: Call, given: Mapping[str, Tensor], progress: Callable[[str], None]) -> Trace:
         """A target that is neither given nor one of the model's inputs is guessed from the output."""
-        known = {*call.parameter_names[: len(call.args)], *call.kwargs, *given}
+        known = {*call.passed_names, *given}
         needed = [p.name for p in self._parameters if p.default is p.empty]
         missing = [name for name in needed if name not in known]
         if isinstance(self._function, nn.Module) and any(

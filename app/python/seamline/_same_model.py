@@ -28,7 +28,7 @@ Operator = tuple[str, tuple[int, ...], tuple[float, ...]]
 def live_state(model: nn.Module, plan: Plan) -> dict[str, Tensor]:
     """Under the plan's names, which lack what PEFT puts into them."""
     named = (*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False))
-    if not any(wanted.adapter for wanted in plan.state.values()):
+    if not plan.has_adapters:
         return dict(named)
     return {re.sub(r"\.base_layer(?=\.)|(?<=\.lora_[AB])\.\w+(?=\.weight$)", "", n): t for n, t in named}
 

@@ -49,7 +49,7 @@ def main() -> None:
             raise TraceError(
                 f"tracing needs PyTorch 2.5 or later, and this interpreter has {torch.__version__}."
             )
-        send(progress="Building the model")
+        report("Building the model")
         with explained("the model could not be built"):
             given = {
                 i["name"]: torch.ones(i["sizes"], dtype=getattr(torch, i["dtype"])) for i in request["inputs"]
@@ -65,7 +65,7 @@ def main() -> None:
             call = completed(call, given)
         with explained("the model could not be traced"):
             trace = loss.trace(call, targets, report) if loss else export(call, report)
-        send(progress="Writing the trace")
+        report("Writing the trace")
         with explained("the trace could not be written"):
             write_archive(trace, Path(request["output"]))
     except TraceError as error:

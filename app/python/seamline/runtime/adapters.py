@@ -36,4 +36,4 @@ def save_adapters(plan: Plan, weights: Mapping[str, Tensor], folder: Path) -> No
     save_whole(plan, {PEFT_PREFIX + name: t.float() for name, t in weights.items()}, folder / PEFT_WEIGHTS)
     if dist.get_rank() == 0:
         with replacing(folder / PEFT_CONFIG) as partial:
-            Path(partial).write_bytes((plan.folder / PEFT_CONFIG).read_bytes())
+            partial.write_bytes((plan.folder / PEFT_CONFIG).read_bytes())

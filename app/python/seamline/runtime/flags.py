@@ -43,7 +43,7 @@ def check_flags(flags: argparse.Namespace, plan: Plan, writes_files: bool) -> No
     if flags.save_outputs if plan.trains else flags.save_grads or flags.checkpoint_dir:
         flag = "--save-outputs needs" if plan.trains else "--save-grads and --checkpoint-dir need"
         raise PlanError(f"{flag} a plan for {'inference' if plan.trains else 'training'}.")
-    if (flags.adapters or flags.save_adapters) and not any(s.adapter for s in plan.state.values()):
+    if (flags.adapters or flags.save_adapters) and not plan.has_adapters:
         raise PlanError("--adapters and --save-adapters need a plan with LoRA.")
     if flags.adapters:
         require_planned_adapters(plan, flags.adapters)

@@ -150,6 +150,10 @@ class Plan:
     def planned_sizes(self) -> Sizes:
         return {name: size.planned for name, size in self.sizes.items()}
 
+    @property
+    def has_adapters(self) -> bool:
+        return any(wanted.adapter for wanted in self.state.values())
+
     def holders(self) -> dict[str, list[int]]:
         """The places of the pipeline that have a copy of each tensor of the state, ascending."""
         ranks: dict[str, set[int]] = {name: set() for name in self.state}

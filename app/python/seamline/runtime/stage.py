@@ -79,10 +79,8 @@ class Stage(PipelineStage):
 
     def forward_one_chunk(self, microbatch: int, *_args: Any, **_kwargs: Any) -> Any:  # type: ignore[override]
         batch = self.step.microbatches[microbatch]
-        run, graph = (
-            self._make_pass(self._state, batch.sizes, self.device, microbatch in self.split_microbatches),
-            Graph(),
-        )
+        run = self._make_pass(self._state, batch.sizes, self.device, microbatch in self.split_microbatches)
+        graph = Graph()
         with torch.set_grad_enabled(self._plan.trains):
             run.inputs = [] if self.is_first else self._entered(graph, microbatch)
             for name in self._own.feeds:
@@ -105,9 +103,9 @@ class Stage(PipelineStage):
     def backward_one_chunk(self, microbatch: int, *_args: Any, **_kwargs: Any) -> None:  # type: ignore[override]
         if not self._plan.trains:
             return
-        _, graph = (self._passes.get if microbatch in self.split_microbatches else self._passes.pop)(
-            microbatch
-        )  # type: ignore[misc]
+        _, graph = self._passes[microbatch]
+        if microbatch not in self.split_microbatches:
+            del self._passes[microbatch]
         gradients = graph.backward(self._seeds(microbatch))
         if not self.is_first:
             sizes = self.step.microbatches[microbatch].sizes
