@@ -4,7 +4,7 @@ import difflib
 import importlib
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,8 @@ def names_in(file: Path) -> dict[str, Any]:
 
 
 def _could_be_model(value: Any, module_name: str) -> bool:
-    return isinstance(value, nn.Module) or (isinstance(value, Callable) and value.__module__ == module_name)  # type: ignore[arg-type]
+    is_own = getattr(value, "__module__", None) == module_name
+    return isinstance(value, nn.Module) or (callable(value) and is_own)
 
 
 def _run(file: Path) -> types.ModuleType:
