@@ -12,7 +12,6 @@
 #include "core/study/Expressible.h"
 #include "core/study/Lighter.h"
 #include "core/study/Limits.h"
-#include "core/study/NodeTable.h"
 #include "core/target/Abilities.h"
 #include "core/trace/Source.h"
 
@@ -89,6 +88,7 @@ void applySharding(const PlanOptions& options, Plan& plan) {
     // A script that is read back says for itself whether it has a distributed optimizer.
     if (options.zeroStage.empty() && options.layout.empty()) {
         plan = withUsualZero(plan);
+        // That stage is also for the replicas that a search has yet to choose.
         if (plan.openDegrees.data && !plan.isInference)
             plan.sharding.zero = runtimeOf(plan.target).usualZero;
     }
@@ -282,23 +282,6 @@ void planCommand(const PlanOptions& options) {
         fmt::print("Chosen: {}.\n\n", outlineOf(plan));
     printEstimate(evaluation, options.report, options.isAuto ? std::nullopt : findRemedy(study, plan),
                   lighterPlans(study, evaluation));
-}
-
-void estimateCommand(const EstimateOptions& options) {
-    OpenPlan open = openPlan(options.plan);
-    const Evaluation evaluation =
-        withContext(options.plan.file, [&] { return open.study.evaluate(open.plan); });
-    if (!options.scheduleFile.empty())
-        savePassOrder(evaluation.program.passOrder(), options.scheduleFile);
-    if (!options.tableFile.empty())
-        saveNodeTable(evaluation, sortedNodes(evaluation, 0, false), options.tableFile);
-    const std::optional<Remedy> remedy = findRemedy(open.study, open.plan);
-    if (!options.suggestedFile.empty()) {
-        if (!remedy)
-            printNotice("There is no edit to suggest, so the plan is written as it is.");
-        savePlan(remedy ? remedy->plan : open.plan, options.suggestedFile);
-    }
-    printEstimate(evaluation, options.report, remedy, lighterPlans(open.study, evaluation));
 }
 
 } // namespace seamline
