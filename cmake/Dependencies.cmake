@@ -18,6 +18,13 @@ endfunction()
 
 seamline_import(LibZip HEADER zip.h LIBRARIES zip)
 
+# The C library has iconv, but where GNU libiconv is installed, its header takes over the name.
+add_library(Iconv INTERFACE IMPORTED)
+find_library(iconv_LIBRARY iconv)
+if(iconv_LIBRARY)
+    target_link_libraries(Iconv INTERFACE ${iconv_LIBRARY})
+endif()
+
 # LibTorch's own CMake package insists on nvcc and Protobuf, and we compile with neither.
 # TORCH_ROOT may name a LibTorch download or the `torch` folder of a pip installation.
 seamline_import(LibTorch HEADER ATen/ATen.h LIBRARIES torch_cpu c10 HINTS ${TORCH_ROOT})

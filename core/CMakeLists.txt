@@ -1,11 +1,11 @@
 set(json nlohmann_json::nlohmann_json)
 
-seamline_library(core/base USES fmt::fmt ${json})
+seamline_library(core/base USES fmt::fmt ${json} PRIVATELY Iconv)
 seamline_library(core/graph USES core_base)
 seamline_library(core/import USES core_graph PRIVATELY simdjson::simdjson LibZip Threads::Threads)
 seamline_library(core/device USES core_base)
 seamline_library(core/cost USES core_plan)
-seamline_library(core/plan USES core_graph core_device)
+seamline_library(core/plan USES core_graph core_device PRIVATELY core_import)
 seamline_library(core/rewrite USES core_plan)
 seamline_library(core/shard USES core_rewrite)
 seamline_library(core/program USES core_rewrite)
@@ -22,6 +22,8 @@ seamline_library(core/torchscript USES core_runtime)
 
 set_source_files_properties(device/Host.cpp PROPERTIES
     COMPILE_DEFINITIONS SEAMLINE_LIBTORCH_VERSION="${LibTorch_VERSION}")
+set_source_files_properties(base/About.cpp PROPERTIES COMPILE_DEFINITIONS SEAMLINE_VERSION="${PROJECT_VERSION}")
+seamline_embed(core_base components ${PROJECT_SOURCE_DIR}/resources/components.json)
 seamline_embed(core_device devices ${PROJECT_SOURCE_DIR}/resources/devices.json)
 seamline_embed(core_plan runtimes ${PROJECT_SOURCE_DIR}/resources/runtimes.json)
 seamline_embed(core_study samples ${PROJECT_SOURCE_DIR}/resources/samples/samples.json)

@@ -166,6 +166,8 @@ struct DevicesOptions {
 };
 void devicesCommand(const DevicesOptions& options);
 
+void aboutCommand(bool json);
+
 /// Replaces this process with the window. A file that cannot be opened is reported here, with exit 2.
 [[noreturn]] void becomeWindow(const std::string& reference);
 /// Replaces this process with the program that can draw, which gets the same arguments.

@@ -3,6 +3,7 @@
 #include "core/graph/Outline.h"
 #include "ui/pictures/Pictures.h"
 #include "ui/support/Theme.h"
+#include "ui/window/AboutDialog.h"
 #include "ui/window/MainWindow.h"
 
 #include <QApplication>
@@ -80,7 +81,8 @@ int main(int argc, char** argv) {
     QApplication application(argc, argv);
     keepDecimalPoints();
     QApplication::setApplicationName("Seamline");
-    QApplication::setApplicationVersion(SEAMLINE_VERSION);
+    QApplication::setDesktopFileName("seamline");
+    QApplication::setWindowIcon(productIcon());
     Theme::install(application);
 
     MainWindow window;

@@ -1,15 +1,21 @@
 #include "core/base/JsonReader.h"
 
 #include "core/base/Text.h"
+#include "core/base/Units.h"
 
 #include <algorithm>
 
 namespace seamline {
 
-Json parseJson(std::string_view text, std::string_view advice) {
-    // A callback would count the depth too, but makes parsing a long list quadratic.
-    constexpr int deepestNesting = 16;
-    int depth = 0;
+namespace {
+
+/// An ordered object is searched for each key that it gets, and a parser's callback makes long lists
+/// quadratic, so a pass of our own refuses what would take too long.
+void requireModest(std::string_view text) {
+    constexpr size_t deepestNesting = 16;
+    constexpr int64_t mostComparisons = 100'000'000;
+    std::vector<int64_t> keys = {0}; // So far, in each open bracket.
+    int64_t comparisons = 0;
     bool inString = false;
     for (size_t i = 0; i < text.size(); ++i) {
         const char c = text[i];
@@ -17,11 +23,36 @@ Json parseJson(std::string_view text, std::string_view advice) {
             inString = !inString;
         else if (inString)
             i += c == '\\' ? 1 : 0;
-        else if (c == ']' || c == '}')
-            --depth;
-        else if ((c == '[' || c == '{') && ++depth > deepestNesting)
+        else if (c == ':')
+            comparisons += keys.back()++;
+        else if ((c == ']' || c == '}') && keys.size() > 1)
+            keys.pop_back();
+        else if (c == '[' || c == '{')
+            keys.push_back(0);
+        if (keys.size() > deepestNesting + 1)
             throw badInput("it nests deeper than any of Seamline's files does.");
+        if (comparisons > mostComparisons)
+            throw badInput("its objects have more keys than those of any of Seamline's files.");
     }
+}
+
+/// Null if there is none. The exact spelling comes first.
+const Json& member(const Json& object, const std::string& key) {
+    static const Json absent;
+    if (!object.is_object())
+        return absent;
+    if (const auto exact = object.find(key); exact != object.end())
+        return *exact;
+    for (auto item = object.begin(); item != object.end(); ++item)
+        if (lowercase(item.key()) == key)
+            return *item;
+    return absent;
+}
+
+} // namespace
+
+Json parseJson(std::string_view text, std::string_view advice) {
+    requireModest(text);
     try {
         return Json::parse(text);
     } catch (const Json::exception& error) {
@@ -32,29 +63,48 @@ Json parseJson(std::string_view text, std::string_view advice) {
 }
 
 bool JsonFormat::matches(const Json& json) const {
-    return json.is_object() && json.contains("format") && json.at("format") == name;
+    const Json& given = member(json, "format");
+    return given.is_string() && lowercase(given.get_ref<const std::string&>()) == name;
 }
 
 void JsonFormat::refuseNewer(const Json& json) const {
-    if (matches(json) && json.contains("version") && json.at("version").is_number() &&
-        json.at("version") > version)
+    if (const Json& given = member(json, "version"); matches(json) && given.is_number() && given > version)
         throw badInput("it is {} of format {}, and this Seamline knows formats up to {}. Update Seamline.",
-                       noun, json.at("version").dump(), version);
+                       noun, given.dump(), version);
+}
+
+ObjectReader::ObjectReader(const Json& object, std::string_view what) : m_object(object) {
+    if (!object.is_object())
+        throw badInput("{} must be an object.", what);
 }
 
 ObjectReader::ObjectReader(const Json& object, std::string_view what, const std::vector<std::string>& keys)
-    : m_object(object) {
-    if (!object.is_object())
-        throw badInput("{} must be an object.", what);
-    for (const auto& item : object.items())
-        if (std::ranges::find(keys, item.key()) == keys.end())
+    : ObjectReader(object, what) {
+    std::vector<bool> isSeen(keys.size());
+    for (const auto& item : object.items()) {
+        const auto known = std::ranges::find(keys, lowercase(item.key()));
+        if (known == keys.end())
             throw badInput("{} has an unknown key '{}'.{}", what, item.key(), didYouMean(item.key(), keys));
+        if (isSeen[known - keys.begin()])
+            throw badInput("{} has the key '{}' twice. Keep one.", what, *known);
+        isSeen[known - keys.begin()] = true;
+    }
+}
+
+bool ObjectReader::has(const char* key) const {
+    return !member(m_object, key).is_null();
 }
 
 const Json& ObjectReader::at(const char* key) const {
     if (!has(key))
         throw badInput("the key '{}' is missing.", key);
-    return m_object.at(key);
+    return member(m_object, key);
+}
+
+int64_t ObjectReader::bytes(const char* key, int64_t least) const {
+    if (!at(key).is_string())
+        return whole(key, least, int64_t{1} << 62);
+    return withContext(fmt::format("'{}'", key), [&] { return parseBytes(text(key), least); });
 }
 
 std::vector<std::string> ObjectReader::texts(const char* key) const {

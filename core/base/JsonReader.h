@@ -27,12 +27,16 @@ struct JsonFormat {
     void refuseNewer(const Json& json) const;
 };
 
-/// Reads the keys of one object, naming the key in every error. A key that nobody asks for is a mistake.
+/// Reads the keys of one object, in any letter case, naming the key in every error. A key that nobody asks
+/// for is a mistake.
 class ObjectReader {
 public:
     ObjectReader(const Json& object, std::string_view what, const std::vector<std::string>& keys);
 
-    bool has(const char* key) const { return m_object.contains(key) && !m_object.at(key).is_null(); }
+    /// For an object whose keys are not ours to list.
+    ObjectReader(const Json& object, std::string_view what);
+
+    bool has(const char* key) const;
     const Json& at(const char* key) const;
 
     template <typename T>
@@ -54,6 +58,10 @@ public:
         return whole(key, 1, most);
     }
     double number(const char* key, double least, double most) const;
+    /// False if the key is absent.
+    bool flag(const char* key) const { return has(key) && get<bool>(key, "true or false"); }
+    /// A number of bytes, or text such as "24 GiB".
+    int64_t bytes(const char* key, int64_t least) const;
 
 private:
     const Json& m_object;

@@ -2,11 +2,10 @@
 
 #include "core/base/Arithmetic.h"
 #include "core/base/Text.h"
+#include "core/base/TextFiles.h"
 
 namespace seamline {
 namespace {
-
-constexpr size_t largestFileBytes = size_t{16} << 20;
 
 /// A name must survive being written in a list of devices, such as "4xname,cpu".
 std::string readName(const ObjectReader& reader) {
@@ -51,7 +50,9 @@ GpuModel readGpu(const Json& json, const Catalogue& catalogue) {
                                          {"fp32_tflops", &GpuModel::fp32Teraflops},
                                          {"half_tflops", &GpuModel::halfTeraflops},
                                          {"memory_gb_per_s", &GpuModel::memoryGigabytesPerSecond}})
-            if (!base || reader.has(key))
+            if (field == &GpuModel::memoryGibibytes && reader.has(key) && reader.at(key).is_string())
+                gpu.*field = static_cast<double>(reader.bytes(key, int64_t{2} << 20)) / 0x1p30;
+            else if (!base || reader.has(key))
                 gpu.*field = reader.number(key, 1e-3, 1e6);
         if (reader.has("bus") || !base)
             gpu.bus = reader.has("bus") ? readLink(reader.at("bus"), catalogue) : catalogue.link("pcie-4");
@@ -89,10 +90,7 @@ Json nameOrDefinition(const LinkModel& link) {
 } // namespace
 
 std::string readDeviceFile(const Path& file) {
-    std::string text = readFile(file, largestFileBytes + 1);
-    if (text.size() > largestFileBytes)
-        throw badInput("{}: is over the limit of 16 MiB for a device file.", file.string());
-    return text;
+    return readText(file, 16, "a device file");
 }
 
 void readDefinitions(std::string_view text, Catalogue& catalogue) {
@@ -184,15 +182,15 @@ DeviceChoice deviceFromJson(const Json& json) {
     const ObjectReader reader(json, "a device",
                               {"name", "like", "product", "memory_bytes", "reserve_bytes", "host", "link",
                                "network", "definition", "peer_to_peer"});
-    DeviceChoice device{.name = reader.text("name")};
+    DeviceChoice device{.name = lowercase(trimmed(reader.text("name")))};
     if (reader.has("like"))
-        device.like = reader.text("like");
+        device.like = lowercase(trimmed(reader.text("like")));
     if (reader.has("product"))
         device.product = reader.text("product");
     if (reader.has("memory_bytes"))
-        device.memoryBytes = reader.positive("memory_bytes");
+        device.memoryBytes = reader.bytes("memory_bytes", 1);
     if (reader.has("reserve_bytes"))
-        device.reserveBytes = reader.whole("reserve_bytes", 0, int64_t{1} << 60);
+        device.reserveBytes = reader.bytes("reserve_bytes", 0);
     if (reader.has("host"))
         device.host = static_cast<int>(reader.whole("host", 0, mostDevices));
     if (reader.has("link"))

@@ -87,6 +87,12 @@ DeviceSpec gpu(const DeviceChoice& device, const Machine& machine) {
 
 void setAmounts(DeviceChoices& devices, std::string_view text, std::optional<int64_t> DeviceChoice::* field) {
     const std::vector<std::string_view> amounts = split(text, ',');
+    for (size_t i = 0; i + 1 < amounts.size(); ++i)
+        if (const int64_t bare = parseInteger(trimmed(amounts[i])).value_or(0);
+            bare > 0 && bare < 1024 && !parseInteger(trimmed(amounts[i + 1])))
+            throw badInput(
+                "'{}' has an amount of {} bytes. Write a decimal point, or a unit after each amount.", text,
+                bare);
     if (amounts.size() != 1 && amounts.size() != devices.size())
         throw badInput("there are {} amounts for {}. Give one, or one for each.", amounts.size(),
                        counted(count(devices), "device"));

@@ -2,6 +2,7 @@
 
 #include "core/base/JsonReader.h"
 #include "core/base/Text.h"
+#include "core/base/TextFiles.h"
 
 #include <algorithm>
 
@@ -9,7 +10,7 @@ namespace seamline {
 namespace {
 
 constexpr JsonFormat format{"seamline-measurements", 1, "a measurements file"};
-constexpr size_t largestFileBytes = size_t{256} << 20;
+constexpr int mostMebibytes = 256;
 constexpr double mostSeconds = 1e6;
 constexpr double highestRate = 1e21;
 constexpr int64_t mostBytes = int64_t{1} << 50;
@@ -113,12 +114,8 @@ Measurements Measurements::fromText(std::string_view text) {
 }
 
 Measurements Measurements::load(const Path& file) {
-    requireReadableFile(file);
-    return withContext(file.string(), [&] {
-        if (std::filesystem::file_size(file) > largestFileBytes)
-            throw badInput("it is over the limit of 256 MiB for a measurements file.");
-        return fromText(readFile(file, largestFileBytes));
-    });
+    const std::string text = readText(file, mostMebibytes, format.noun);
+    return withContext(file.string(), [&] { return fromText(text); });
 }
 
 std::string Measurements::toText() const {
@@ -169,7 +166,7 @@ Measurements::findLatest(const std::function<bool(const MeasuredDevice&)>& accep
 }
 
 bool isMeasurementsFile(const Path& file) {
-    return readFile(file, largestFileBytes).find(format.name) != std::string::npos;
+    return readText(file, mostMebibytes, format.noun).find(format.name) != std::string::npos;
 }
 
 } // namespace seamline

@@ -3,6 +3,7 @@
 #include "core/base/Error.h"
 #include "core/base/Text.h"
 #include "core/export/Quoting.h"
+#include "core/graph/Operators.h"
 
 #include <fmt/ranges.h>
 
@@ -27,8 +28,7 @@ bool namesOperator(const std::vector<std::string_view>& parts) {
                                                      "__rshift__",  "__iand__",   "__ior__", "__ixor__",
                                                      "__ilshift__", "__irshift__"};
     return parts.size() == 3 && parts[0] == "aten" && isWord(parts[1]) && isWord(parts[2]) &&
-           (!parts[1].starts_with("__") || signs.contains(parts[1])) && !parts[2].starts_with('_') &&
-           parts[1] != "from_file" && parts[1] != "save";
+           (!parts[1].starts_with("__") || signs.contains(parts[1])) && !parts[2].starts_with('_');
 }
 
 /// Even if it has only one tensor.
@@ -172,13 +172,12 @@ std::string pythonCall(const Graph& graph, NodeId id, const PythonSizes& sizes,
         return fmt::format("run.ranks.{}({})", node.op.substr(collective::prefix.size()),
                            fmt::join(arguments, ", "));
     }
-    if (!namesOperator(split(node.op, '.')) || !std::ranges::all_of(node.arguments, isWord, &Argument::name))
+    if (!namesOperator(split(node.op, '.')) || touchesFiles(node) ||
+        !std::ranges::all_of(node.arguments, isWord, &Argument::name))
         throw badInput("An export runs only PyTorch's own operators on tensors, and not {}.",
                        graph.describe(id));
 
-    // Strides here can differ from the trace's. Only a view that will be written to must really be one.
-    const bool reshapes = node.op == "aten.view.default" && node.firstTensor() != none &&
-                          graph.storageOf(node.firstTensor()).lastWrite == none;
+    const bool reshapes = runsAsReshape(graph, node);
     std::vector<std::string> arguments;
     bool hasTensors = false;
     for (const Argument& argument : node.arguments) {

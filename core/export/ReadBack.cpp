@@ -1,6 +1,7 @@
 #include "core/export/ReadBack.h"
 
 #include "core/base/Text.h"
+#include "core/base/TextFiles.h"
 #include "core/export/DeviceMaps.h"
 #include "core/export/Scripts.h"
 #include "core/rewrite/BindSizes.h"
@@ -11,7 +12,6 @@
 namespace seamline {
 namespace {
 
-constexpr size_t largestFileBytes = 4 << 20;
 constexpr std::string_view layoutFlag = "--pipeline-model-parallel-layout";
 constexpr std::string_view partitionVariable = "VLLM_PP_LAYER_PARTITION";
 
@@ -222,8 +222,7 @@ Plan withVllm(Study& study, Plan plan, const std::string& text) {
 } // namespace
 
 Layout recogniseLayout(std::string text) {
-    constexpr std::string_view byteOrderMark = "\xef\xbb\xbf";
-    text = trimmed(std::string_view(text).substr(text.starts_with(byteOrderMark) ? byteOrderMark.size() : 0));
+    text = trimmed(text);
     const auto has = [&](std::string_view word) { return text.find(word) != std::string::npos; };
     if (text.starts_with('{'))
         return {Target::Accelerate, text};
@@ -241,8 +240,8 @@ Layout layoutFrom(const std::string& fileOrText) {
                         fileOrText.find_first_of("{ =") == std::string::npos;
     if (!isPath && !std::filesystem::exists(fileOrText, ignored))
         return recogniseLayout(fileOrText);
-    requireReadableFile(fileOrText);
-    return withContext(fileOrText, [&] { return recogniseLayout(readFile(fileOrText, largestFileBytes)); });
+    const std::string text = readText(fileOrText, 16, "a layout");
+    return withContext(fileOrText, [&] { return recogniseLayout(text); });
 }
 
 Plan withLayout(Study& study, Plan plan, const Layout& layout) {

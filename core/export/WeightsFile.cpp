@@ -2,22 +2,12 @@
 
 #include "core/base/Error.h"
 #include "core/import/PayloadReader.h"
-#include "core/import/SafetensorsTypes.h"
-
-#include <nlohmann/json.hpp>
+#include "core/import/SafetensorsHeader.h"
 
 #include <algorithm>
 
 namespace seamline {
 namespace {
-
-const std::string& typeNameOf(const Value& value) {
-    for (const auto& [name, dtype] : safetensorsTypes())
-        if (dtype == value.type.dtype)
-            return name;
-    throw badInput("safetensors cannot hold '{}', which is {}.", value.stateNames.front(),
-                   torchNameOf(value.type.dtype));
-}
 
 void appendInOrder(const TensorType& type, int dim, std::string_view source, std::string& result) {
     const int64_t bytes = bytesOf(type.dtype);
@@ -56,20 +46,11 @@ void streamWeights(const Model& model, bool withParameters, const ByteSink& sink
     std::ranges::stable_sort(values, std::greater(),
                              [](const Value* value) { return bytesOf(value->type.dtype); });
 
-    nlohmann::json header = nlohmann::json::object();
-    int64_t offset = 0;
-    for (const Value* value : values) {
-        header[value->stateNames.front()] = {{"dtype", typeNameOf(*value)},
-                                             {"shape", value->type.sizes},
-                                             {"data_offsets", {offset, offset + value->type.bytes()}}};
-        offset += value->type.bytes();
-    }
-    std::string text = header.dump();
-    text.resize((text.size() + 7) / 8 * 8, ' ');
-    std::string length;
-    for (int byte = 0; byte < 8; ++byte)
-        length += static_cast<char>(uint64_t{text.size()} >> (8 * byte));
-    sink(length + text);
+    std::vector<StoredTensor> stored;
+    stored.reserve(values.size());
+    for (const Value* value : values)
+        stored.push_back({value->stateNames.front(), value->type});
+    sink(safetensorsHeader(stored));
     if (values.empty())
         return;
     PayloadReader reader(model.file);

@@ -172,8 +172,16 @@ void evaluateFormulas(Graph& graph) {
     for (const Formula& formula : graph.formulas)
         results.push_back(formula.evaluate(symbols));
 
+    // Rules add bytes and take small multiples of them, unchecked. This leaves them room for that.
+    constexpr int64_t mostBytes = int64_t{1} << 56;
+    int64_t totalBytes = 0;
     for (Value& value : graph.values) {
         const size_t rank = value.type.sizes.size();
+        const auto tooLarge = [&] {
+            return badInput("the tensor '{}' is too large to count: it takes the model's tensors over 64 "
+                            "PiB. Use smaller sizes.",
+                            value.name);
+        };
         for (size_t i = 0; i < value.formulas.size(); ++i) {
             if (value.formulas[i] == none)
                 continue;
@@ -181,9 +189,19 @@ void evaluateFormulas(Graph& graph) {
             if (result && *result < 0)
                 throw badInput("the tensor '{}' would have a negative size. Use larger input sizes.",
                                value.name);
+            if (result && !(*result < 0x1p53))
+                throw tooLarge();
             (i < rank ? value.type.sizes[i] : value.type.strides[i - rank]) =
                 result ? toInteger(*result) : unknownSize;
         }
+        // An empty dimension excuses none of the others, which strides multiply.
+        int64_t bytes = bytesOf(value.type.dtype);
+        for (const int64_t size : value.type.sizes)
+            if (__builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes))
+                throw tooLarge();
+        if (bytes > mostBytes - totalBytes)
+            throw tooLarge();
+        totalBytes += bytes;
     }
     for (Node& node : graph.nodes)
         for (Argument& argument : node.arguments)

@@ -59,7 +59,8 @@ int CallTreeBuilder::addStack(const Stack& stack) {
         }
         // A ModuleList is never called, so it shows only in the paths of its members.
         if (isBelow(frame.path, parent))
-            for (size_t dot = frame.path.find('.', parent.size() + 1); dot != std::string::npos;
+            for (size_t dot = frame.path.find('.', parent.size() + 1);
+                 dot != std::string::npos && stored->size() <= deepestNesting;
                  dot = frame.path.find('.', dot + 1))
                 stored->push_back({"list " + frame.path.substr(0, dot), frame.path.substr(0, dot), ""});
         stored->push_back(frame);

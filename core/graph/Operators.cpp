@@ -127,4 +127,13 @@ bool passesGradient(const Node& node, ValueId input) {
     return !never.contains(name) && (input == node.firstTensor() || !firstOnly.contains(name));
 }
 
+bool runsAsReshape(const Graph& graph, const Node& node) {
+    return node.op == "aten.view.default" && node.firstTensor() != none &&
+           graph.storageOf(node.firstTensor()).lastWrite == none;
+}
+
+bool touchesFiles(const Node& node) {
+    return node.op.starts_with("aten.") && node.isOneOf("from_file save");
+}
+
 } // namespace seamline

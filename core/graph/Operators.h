@@ -22,4 +22,14 @@ std::vector<ValueId> otherWrites(const Node& node);
 /// Whether a gradient of the node's outputs can flow back to `input`.
 bool passesGradient(const Node& node, ValueId input);
 
+/// Whether runs and exports call `reshape` for this `view`, since their strides can differ from the trace's.
+/// Only a view that will be written to must really be one.
+bool runsAsReshape(const Graph& graph, const Node& node);
+
+/// A model file must not be able to reach the file system, so nothing runs such a node.
+bool touchesFiles(const Node& node);
+
+/// ATen's code for a loss's `reduction="sum"`.
+inline constexpr int64_t sumReduction = 2;
+
 } // namespace seamline

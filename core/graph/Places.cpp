@@ -7,6 +7,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <set>
 
 namespace seamline {
 namespace {
@@ -21,6 +22,29 @@ std::string_view tail(std::string_view path, size_t parts) {
 
 size_t partsIn(std::string_view path) {
     return static_cast<size_t>(std::ranges::count(path, '.')) + 1;
+}
+
+std::vector<std::string> nodePlaces(const Graph& graph) {
+    std::vector<std::string> places;
+    for (const Node& node : graph.nodes)
+        if (!node.isInserted || node.isJoined)
+            places.push_back("%" + node.name);
+    return places;
+}
+
+/// The ends of the modules' paths, with a star in each part where the pattern has one.
+std::vector<std::string> patternsLike(std::string_view pattern, const Graph& graph) {
+    const std::vector<std::string_view> wanted = split(pattern, '.');
+    std::set<std::string> patterns;
+    for (const ModuleCall& call : graph.calls) {
+        std::vector<std::string_view> parts = split(tail(call.path, wanted.size()), '.');
+        if (call.parent == none || parts.size() != wanted.size())
+            continue;
+        for (size_t index = 0; index < parts.size(); ++index)
+            parts[index] = wanted[index] == "*" ? wanted[index] : parts[index];
+        patterns.insert(fmt::to_string(fmt::join(parts, ".")));
+    }
+    return {patterns.begin(), patterns.end()};
 }
 
 } // namespace
@@ -64,7 +88,8 @@ NodeRange Places::place(std::string_view text) const {
     if (text.starts_with('%')) {
         const auto found = m_nodesByName.find(text.substr(1));
         if (found == m_nodesByName.end())
-            throw badInput("the model has no node '{}'. `seamline inspect --nodes` lists them.", text);
+            throw badInput("the model has no node '{}'.{} `seamline inspect --nodes` lists them.", text,
+                           didYouMean(text, nodePlaces(m_graph)));
         return m_graph.withInserted(found->second);
     }
     const size_t at = text.find('@');
@@ -99,7 +124,8 @@ std::vector<NodeRange> Places::ranges(std::string_view text) const {
             matches.push_back(m_graph.withInserted(call.nodes));
     }
     if (matches.empty())
-        throw badInput("no module matches '{}'. `seamline inspect` lists the modules.", text);
+        throw badInput("no module matches '{}'.{} `seamline inspect` lists the modules.", text,
+                       didYouMean(pattern, patternsLike(pattern, m_graph)));
     return matches;
 }
 

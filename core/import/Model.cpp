@@ -72,8 +72,11 @@ Model readArchive(const Path& file) {
     // It reads nothing that the analysis writes.
     std::future<std::string> digest = std::async(std::launch::async, [&] { return fingerprint(graph); });
     analyse(graph);
-    Model model{
-        .file = file, .fingerprint = digest.get(), .notices = notes.notices, .recordedLoss = notes.loss};
+    Model model{.file = file,
+                .fingerprint = digest.get(),
+                .contents = contentsOf(graph),
+                .notices = notes.notices,
+                .recordedLoss = notes.loss};
     for (const DynamicSize& size : graph.dynamicSizes)
         if (notes.dims.contains(size.name))
             model.recordedDims[size.name] = notes.dims.at(size.name);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/base/Files.h"
+#include "core/graph/Contents.h"
 #include "core/graph/Graph.h"
 
 #include <memory>
@@ -12,6 +13,7 @@ struct Model {
     Path file;
     std::shared_ptr<const Graph> graph;
     std::string fingerprint;
+    Contents contents;
     bool hasWeights = true;
     std::vector<std::string> notices; ///< How the graph may differ from the model in training.
 

@@ -38,10 +38,34 @@ int64_t locate(const ZipArchive& archive, const std::string& entry, std::string_
     return -1;
 }
 
+/// Parsing a million nodes takes gigabytes, and counting them takes none.
+void requireFewEnoughNodes(const ZipArchive& archive, const std::string& entry) {
+    constexpr int64_t longestUncounted = 256 << 20;
+    constexpr std::string_view mark = R"({"target": ")";
+    if (archive.findSize(entry) <= longestUncounted)
+        return;
+    int nodes = 0;
+    std::string text;
+    archive.stream(entry, [&](std::string_view part) {
+        text.erase(0, text.size() - std::min(text.size(), mark.size() - 1)).append(part);
+        for (size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at + 1))
+            if (++nodes > mostNodes)
+                throw tooManyNodes();
+    });
+}
+
 } // namespace
+
+Error tooManyNodes() {
+    return badInput(
+        "its graph is over the limit of 1,000,000 nodes. Trace a part of the model, or fewer turns "
+        "of its loops.");
+}
 
 ProgramJson::ProgramJson(const Path& file, const ZipArchive& archive, std::string entry)
     : m_file(file), m_entry(std::move(entry)) {
+    archive.requireTextSize(m_entry);
+    requireFewEnoughNodes(archive, m_entry);
     if (archive.findSize(m_entry) > batchBytes && archive.isStored(m_entry)) {
         m_checksum =
             std::async(std::launch::async, [file, name = m_entry] { ZipArchive(file).verify(name); });

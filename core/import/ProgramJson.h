@@ -1,11 +1,15 @@
 #pragma once
 
+#include "core/base/Error.h"
 #include "core/import/Pt2Schema.h"
 
 #include <functional>
 #include <future>
 
 namespace seamline {
+
+inline constexpr int mostNodes = 1'000'000;
+Error tooManyNodes();
 
 /// The JSON of an exported program. Its list of nodes can take hundreds of megabytes, and several times
 /// that once parsed, so a long one is parsed a batch at a time, on another thread, as it is read.

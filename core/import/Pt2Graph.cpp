@@ -222,6 +222,8 @@ private:
     }
 
     void append(Node node, int stack, std::string_view custom) {
+        if (count(m_graph.nodes) == mostNodes)
+            throw tooManyNodes();
         for (const ValueId output : node.outputs)
             m_graph.values[output].producer = count(m_graph.nodes);
         m_checkpoints.note(node, custom);

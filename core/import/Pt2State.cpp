@@ -22,14 +22,18 @@ Sizes staticSizes(Elements list) {
 
 void requireWithinEntry(const std::string& name, const TensorType& type, int64_t offset, int64_t entryBytes) {
     bool valid = offset >= 0 && type.isKnown() && type.sizes.size() == type.strides.size();
-    int64_t end = checkedSum(offset, 1);
+    // The elements after the first, less those that each dimension passes over. No product can overflow.
+    int64_t left = valid ? entryBytes / bytesOf(type.dtype) - 1 - offset : -1;
     for (int dim = 0; valid && dim < type.rank(); ++dim) {
-        valid = type.strides[dim] >= 0;
-        end = checkedSum(end, checkedProduct(type.sizes[dim] - 1, type.strides[dim]));
+        const int64_t steps = type.sizes[dim] - 1;
+        valid = type.strides[dim] >= 0 && (steps <= 0 || type.strides[dim] <= left / steps);
+        left -= valid && steps > 0 ? steps * type.strides[dim] : 0;
     }
-    if (!valid || checkedProduct(end, bytesOf(type.dtype)) > entryBytes)
-        throw badInput("the data of '{}' ({} bytes) does not cover its shape, {}. Export the model again.",
-                       name, entryBytes, type.toString());
+    if (!valid || left < 0)
+        throw badInput(
+            "the data of '{}' ({} bytes) does not cover its shape, {}, with strides {} from element {}. "
+            "Export the model again.",
+            name, entryBytes, type.toString(), type.strides, offset);
 }
 
 } // namespace
@@ -64,12 +68,13 @@ std::vector<std::string> Pt2State::namesSharing(const std::string& name) const {
 void Pt2State::add(const std::string& name, Tensor tensor, const ZipArchive& holder) {
     tensor.identity = name;
     if (tensor.payload) {
+        requireInsideArchive(tensor.payload->entry);
         const std::optional<int64_t> bytes = holder.findSize(tensor.payload->entry);
         if (!bytes)
             throw badInput("the data of '{}' is missing from the archive. Export the model again.", name);
         tensor.entryBytes = *bytes;
         // Weightless tensors all share one empty entry, tied or not.
-        if (*bytes == 0 || product(tensor.sizes) == 0)
+        if (*bytes == 0 || std::ranges::any_of(tensor.sizes, [](int64_t size) { return size <= 0; }))
             tensor.payload.reset();
         else
             tensor.identity = fmt::format("{} {} {} {} {} {}", tensor.payload->innerArchive,

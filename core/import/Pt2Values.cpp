@@ -79,9 +79,14 @@ ValueId Pt2Scope::define(std::string_view name) {
 
 ValueId Pt2Scope::value(std::string_view name) const {
     const Named* found = m_tensors.find(name);
-    if (!found || found->value == none)
-        throw badInput("its graph uses the tensor '{}' before anything computes it. Export the model again.",
+    if (!found)
+        throw badInput("its graph uses the tensor '{}', which it never defines. Export the model again.",
                        name);
+    if (found->value == none)
+        throw badInput(
+            "its graph uses the tensor '{}' before anything computes it, as in a cycle. Export the "
+            "model again.",
+            name);
     return found->value;
 }
 

@@ -1,18 +1,27 @@
 #include "core/import/ZipArchive.h"
 
 #include "core/base/Error.h"
+#include "core/base/Text.h"
 
 #include <zip.h>
+
+#include <algorithm>
 
 namespace seamline {
 namespace {
 
 constexpr int64_t largestTextEntry = (int64_t{4} << 30) - 1;
+constexpr uint64_t highestCompression = 1100; // Deflate reaches 1032.
 
 using OpenEntry = std::unique_ptr<zip_file_t, int (*)(zip_file_t*)>;
 
 Error damaged(const std::string& entry) {
     return badInput("its entry '{}' is missing or damaged. Copy or export the file again.", entry);
+}
+
+int64_t sizeOf(const Path& path) {
+    std::error_code ignored;
+    return static_cast<int64_t>(std::filesystem::file_size(path, ignored));
 }
 
 zip* openInside(zip* outer, const std::string& entry) {
@@ -27,14 +36,24 @@ zip* openInside(zip* outer, const std::string& entry) {
 
 } // namespace
 
-ZipArchive::ZipArchive(const Path& path) : ZipArchive(zip_open(path.c_str(), ZIP_RDONLY, nullptr)) {}
+void requireInsideArchive(std::string_view path) {
+    if (path.starts_with('/') ||
+        std::ranges::count(split(replaced(std::string(path), "\\", "/"), '/'), "..") > 0)
+        throw badInput("its path '{}' leads out of the archive. Export the model again.", oneLine(path));
+}
+
+ZipArchive::ZipArchive(const Path& path)
+    : ZipArchive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), sizeOf(path)) {}
 
 ZipArchive::ZipArchive(const ZipArchive& outer, const std::string& entry)
-    : ZipArchive(openInside(outer.m_zip.get(), outer.m_folder + entry)) {}
+    : ZipArchive(openInside(outer.m_zip.get(), outer.m_folder + entry), outer.m_bytes) {}
 
-ZipArchive::ZipArchive(zip* opened) : m_zip(opened, zip_discard) {
+ZipArchive::ZipArchive(zip* opened, int64_t bytes) : m_zip(opened, zip_discard), m_bytes(bytes) {
     if (!m_zip)
         throw badInput("the archive is truncated or damaged. Copy or export it again.");
+    for (zip_int64_t index = 0; index < zip_get_num_entries(m_zip.get(), 0); ++index)
+        if (const char* name = zip_get_name(m_zip.get(), index, 0))
+            requireInsideArchive(name);
     if (const char* first = zip_get_name(m_zip.get(), 0, 0)) {
         const std::string_view name = first;
         m_folder = name.substr(0, name.find('/') + 1);
@@ -45,6 +64,10 @@ std::optional<int64_t> ZipArchive::findSize(const std::string& entry) const {
     zip_stat_t status{};
     if (zip_stat(m_zip.get(), (m_folder + entry).c_str(), 0, &status) != 0)
         return std::nullopt;
+    // Memory is allocated for this size, so the file must be able to hold it.
+    if (status.comp_size > static_cast<uint64_t>(m_bytes) ||
+        status.size > status.comp_size * (status.comp_method == ZIP_CM_STORE ? 1 : highestCompression))
+        throw damaged(entry);
     return static_cast<int64_t>(status.size);
 }
 
@@ -62,10 +85,14 @@ bool ZipArchive::hasStrayEntries() const {
     return std::ssize(entries()) != zip_get_num_entries(m_zip.get(), 0);
 }
 
-std::string ZipArchive::read(const std::string& entry, size_t spareBytes) const {
-    const int64_t size = findSize(entry).value_or(0);
-    if (size < 0 || size > largestTextEntry)
+void ZipArchive::requireTextSize(const std::string& entry) const {
+    if (findSize(entry) > largestTextEntry)
         throw badInput("its entry '{}' is over the limit of 4 GiB.", entry);
+}
+
+std::string ZipArchive::read(const std::string& entry, size_t spareBytes) const {
+    requireTextSize(entry);
+    const int64_t size = findSize(entry).value_or(0);
     std::string content;
     content.reserve(size + spareBytes);
     content.resize(size);
@@ -79,12 +106,12 @@ bool ZipArchive::isStored(const std::string& entry) const {
            status.comp_method == ZIP_CM_STORE;
 }
 
-void ZipArchive::verify(const std::string& entry) const {
+void ZipArchive::stream(const std::string& entry, const ByteSink& sink) const {
     const OpenEntry file(zip_fopen(m_zip.get(), (m_folder + entry).c_str(), 0), zip_fclose);
     std::vector<char> chunk(size_t{1} << 18);
     zip_int64_t bytes = file ? 1 : -1;
-    while (bytes > 0)
-        bytes = zip_fread(file.get(), chunk.data(), chunk.size());
+    while (bytes > 0 && (bytes = zip_fread(file.get(), chunk.data(), chunk.size())) > 0)
+        sink({chunk.data(), static_cast<size_t>(bytes)});
     if (bytes < 0)
         throw damaged(entry);
 }

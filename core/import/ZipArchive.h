@@ -30,14 +30,23 @@ public:
 
     /// Whether the entry is not compressed. Reading such a one from past its start skips the checksum.
     bool isStored(const std::string& entry) const;
-    /// Throws unless the entry matches its checksum.
-    void verify(const std::string& entry) const;
+    /// Gives `sink` the entry a part at a time, and throws unless it matches its checksum.
+    void stream(const std::string& entry, const ByteSink& sink) const;
+    void verify(const std::string& entry) const {
+        stream(entry, [](std::string_view) {});
+    }
+    /// Throws if the entry is too long to read as text.
+    void requireTextSize(const std::string& entry) const;
 
 private:
-    explicit ZipArchive(zip* opened);
+    ZipArchive(zip* opened, int64_t bytes);
 
     std::unique_ptr<zip, void (*)(zip*)> m_zip;
+    int64_t m_bytes;
     std::string m_folder;
 };
+
+/// Throws if a path in an archive is absolute or climbs with "..".
+void requireInsideArchive(std::string_view path);
 
 } // namespace seamline

@@ -2,6 +2,8 @@
 
 #include "core/base/Arithmetic.h"
 #include "core/base/Text.h"
+#include "core/base/TextFiles.h"
+#include "core/device/Machine.h"
 
 #include <fmt/ranges.h>
 
@@ -18,7 +20,6 @@ using enum PassKind;
 
 constexpr std::string_view letters = "FBIW";
 constexpr std::string_view digits = "0123456789";
-constexpr size_t largestFileBytes = size_t{32} << 20;
 constexpr int64_t largestNumber = 4'000'000;
 
 /// PyTorch lists these too once it has placed them. A program places its own.
@@ -133,6 +134,8 @@ int microbatchesIn(const PassOrder& order) {
 }
 
 PassOrder parsePassOrder(const std::vector<std::string>& rows) {
+    if (std::ssize(rows) > mostDevices)
+        throw badInput("it has {} rows, and a plan has at most {} devices.", rows.size(), mostDevices);
     PassOrder order;
     for (const std::string& row : rows)
         order.push_back(withContext(fmt::format("row {}", order.size() + 1), [&] { return parseRow(row); }));
@@ -155,18 +158,15 @@ std::vector<std::string> formatPassOrder(const PassOrder& order) {
 }
 
 PassOrder loadPassOrder(const Path& file) {
-    std::string text = readFile(file, largestFileBytes + 1);
+    std::string text = readText(file, 32, "a schedule");
     return withContext(file.string(), [&] {
-        if (text.size() > largestFileBytes)
-            throw badInput("it is over the limit of 32 MiB for a schedule.");
         if (text.find('\0') != std::string::npos)
-            throw badInput("this is not text in UTF-8. Save the schedule as CSV in that encoding.");
-        if (text.starts_with("\xEF\xBB\xBF"))
-            text.erase(0, 3);
+            throw badInput("this is not text. Save the schedule as CSV.");
         std::ranges::replace(text, '\r', '\n');
         std::vector<std::string> rows;
+        // A spreadsheet writes an empty row as its separators, and may name those in the first line.
         for (const std::string_view line : split(text, '\n'))
-            if (!trimmed(line).empty())
+            if (line.find_first_not_of(" \t,;\"") != std::string_view::npos && !line.starts_with("sep="))
                 rows.emplace_back(line);
         return parsePassOrder(rows);
     });

@@ -1,16 +1,15 @@
 #include "core/plan/PeftFolder.h"
 
 #include "core/base/JsonReader.h"
+#include "core/base/TextFiles.h"
+#include "core/import/SafetensorsHeader.h"
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 namespace seamline {
 namespace fs = std::filesystem;
 namespace {
-
-constexpr size_t largestHeaderBytes = size_t{64} << 20;
 
 Path folderOf(const std::string& reference) {
     const Path path = reference;
@@ -20,13 +19,10 @@ Path folderOf(const std::string& reference) {
 /// Gives `read` the folder's config, and names the file in every error.
 template <typename Read>
 auto withConfig(const Path& folder, const Read& read) {
-    const std::string text = readFile(folder / peftConfigFile, largestHeaderBytes);
+    const std::string text = readText(folder / peftConfigFile, 16, "a config");
     return withContext((folder / peftConfigFile).string(), [&] {
         const Json json = parseJson(text, "Save the adapters again.");
-        std::vector<std::string> keys;
-        for (const auto& item : json.items())
-            keys.push_back(item.key());
-        return read(ObjectReader(json, "the config", keys));
+        return read(ObjectReader(json, "the config"));
     });
 }
 
@@ -53,29 +49,14 @@ std::vector<std::string> modulesIn(const Path& folder, int rank) {
 
 std::map<std::string, Sizes> adapterShapesIn(const Path& folder) {
     const Path file = folder / peftWeightsFile;
-    const std::string start = readFile(file, sizeof(uint64_t));
-    uint64_t length = 0;
-    std::memcpy(&length, start.data(), start.size());
-    const Json header =
-        start.size() < sizeof length || length > largestHeaderBytes
-            ? Json()
-            : Json::parse(readFile(file, sizeof length + length).substr(sizeof length), nullptr, false);
-    if (!header.is_object())
-        throw badInput("{}: is not a safetensors file. Save the adapters again.", file.string());
     std::map<std::string, Sizes> shapes;
-    for (const auto& item : header.items()) {
-        const std::string& name = item.key();
-        if (name == "__metadata__")
-            continue;
-        const Json shape = item.value().contains("shape") ? item.value().at("shape") : Json();
-        const bool isMatrix =
-            shape.is_array() && shape.size() == 2 && shape[0].is_number() && shape[1].is_number();
-        if (!isMatrix || !name.starts_with(peftPrefix) ||
+    for (const auto& [name, type, offset] : readSafetensorsHeader(file)) {
+        if (type.rank() != 2 || !name.starts_with(peftPrefix) ||
             !(name.ends_with(loraDown) || name.ends_with(loraUp)))
             throw badInput(
                 "{}: holds '{}', and only adapters of linear layers can be opened.{}", file.string(), name,
                 name.ends_with(".base_layer.weight") ? " Save them with save_embedding_layers=False." : "");
-        shapes[name.substr(peftPrefix.size())] = shape.get<Sizes>();
+        shapes[name.substr(peftPrefix.size())] = type.sizes;
     }
     return shapes;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/device/Machine.h"
+#include "core/graph/Contents.h"
 #include "core/graph/Formula.h"
 #include "core/graph/Habits.h"
 #include "core/graph/Sharding.h"
@@ -96,6 +97,7 @@ struct Plan {
     std::string model; ///< An absolute path, or a name such as "sample:NAME".
     TraceOptions trace;
     std::string fingerprint;
+    Contents contents; ///< Of the model with that fingerprint. Empty if unknown.
     SymbolValues dims; ///< By readable name. Sizes left out keep the export's example value.
 
     std::vector<std::string> cuts;        ///< Places. Each starts a stage.

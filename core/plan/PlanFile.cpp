@@ -2,6 +2,7 @@
 
 #include "core/base/Error.h"
 #include "core/base/Text.h"
+#include "core/base/TextFiles.h"
 #include "core/device/DeviceFile.h"
 #include "core/plan/PeftFolder.h"
 
@@ -13,11 +14,11 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr JsonFormat format{"seamline-plan", 1, "a plan"};
-constexpr size_t largestPlanBytes = size_t{64} << 20;
+constexpr int mostMebibytes = 64;
 
 DeviceChoices readDevices(const Json& list) {
-    if (!list.is_array() || list.empty())
-        throw badInput("'devices' must be a list of at least one device.");
+    if (!list.is_array() || list.empty() || std::ssize(list) > mostDevices)
+        throw badInput("'devices' must be a list of 1 to {} devices.", mostDevices);
     DeviceChoices devices;
     for (const Json& entry : list)
         devices.push_back(deviceFromJson(entry));
@@ -62,8 +63,7 @@ TraceOptions readTraceOptions(const Json& json, const Path& folder) {
             options.settings[key] = nlohmann::json(value).dump();
     if (reader.has("weights"))
         options.weights = reader.get<bool>("weights", "true or false");
-    options.trustsRemoteCode =
-        reader.has("trust_remote_code") && reader.get<bool>("trust_remote_code", "true or false");
+    options.trustsRemoteCode = reader.flag("trust_remote_code");
     if (reader.has("loss"))
         options.loss = absoluteFrom(folder, reader.text("loss"));
     return options;
@@ -78,11 +78,8 @@ Json toJson(const PlanPins& pins) {
 PlanPins readPins(const Json& json) {
     const ObjectReader reader(json, "'pinned'",
                               {"cuts", "checkpoints", "offloads", "schedule", "batch", "device_order"});
-    const auto isSet = [&](const char* key) {
-        return reader.has(key) && reader.get<bool>(key, "true or false");
-    };
-    return {reader.texts("cuts"), reader.texts("checkpoints"), reader.texts("offloads"), isSet("schedule"),
-            isSet("batch"),       isSet("device_order")};
+    return {reader.texts("cuts"),    reader.texts("checkpoints"), reader.texts("offloads"),
+            reader.flag("schedule"), reader.flag("batch"),        reader.flag("device_order")};
 }
 
 constexpr std::array openDegrees = {
@@ -110,12 +107,9 @@ void readSharding(const Json& json, Plan& plan) {
         return reader.has(key) ? static_cast<int>(reader.positive(key, mostDevices)) : 1;
     };
     const bool hasZero = reader.has("zero") && reader.at("zero") != 0;
-    plan.sharding = {degree("tp"),
-                     degree("dp"),
-                     degree("ep"),
-                     hasZero ? static_cast<int>(reader.positive("zero", 3)) : 0,
-                     reader.has("sp") && reader.get<bool>("sp", "true or false"),
-                     degree("cp")};
+    plan.sharding = {degree("tp"),      degree("dp"),
+                     degree("ep"),      hasZero ? static_cast<int>(reader.positive("zero", 3)) : 0,
+                     reader.flag("sp"), degree("cp")};
     for (const std::string& word : reader.texts("auto"))
         plan.openDegrees.*openDegrees.at(choose(word, {"tp", "dp", "ep", "zero"}, "degrees")).second = true;
     requireValidSharding(plan);
@@ -146,6 +140,26 @@ Lora readLora(const Json& json, const Path& folder) {
 std::vector<Path> filesOfBaseModel(const std::string& adapters) {
     try {
         return filesOfModel(baseModelOf(adapters));
+    } catch (const Error&) {
+        return {};
+    }
+}
+
+template <typename Map>
+Map readCounts(const ObjectReader& parent, const char* key) {
+    Map counts;
+    if (!parent.has(key))
+        return counts;
+    const ObjectReader reader(parent.at(key), fmt::format("'{}'", key));
+    for (const auto& item : parent.at(key).items())
+        counts[item.key()] = reader.positive(item.key().c_str());
+    return counts;
+}
+
+/// Null for a file that is no JSON of ours.
+Json jsonIn(const Path& file) {
+    try {
+        return startsLikeJson(file) ? parseJson(readText(file, mostMebibytes, "a plan"), "") : Json();
     } catch (const Error&) {
         return {};
     }
@@ -209,6 +223,8 @@ std::string planToText(const Plan& plan, const Path& folder) {
         json["global_batch"] = *plan.globalBatch;
     else
         json["microbatches"] = plan.microbatches;
+    if (!plan.contents.empty())
+        json["model_contents"] = plan.contents;
     try {
         return json.dump(2) + "\n";
     } catch (const Json::type_error&) {
@@ -221,12 +237,13 @@ Plan planFromText(std::string_view text, const Path& folder) {
     if (!format.matches(json))
         throw badInput("this JSON file is not a Seamline plan. Make one with `seamline plan`.");
     format.refuseNewer(json);
-    const ObjectReader reader(
-        json, "the plan",
-        {"format",    "version",      "model",        "dims",      "cuts",      "checkpoints",   "devices",
-         "schedule",  "microbatches", "global_batch", "precision", "optimizer", "learning_rate", "loss",
-         "inference", "offloads",     "passes",       "clip_norm", "pinned",    "for",           "sharding",
-         "chunks",    "clean",        "frozen",       "lora",      "quantize",  "serving"});
+    const ObjectReader reader(json, "the plan",
+                              {"format",      "version",   "model",          "dims",         "cuts",
+                               "checkpoints", "devices",   "schedule",       "microbatches", "global_batch",
+                               "precision",   "optimizer", "learning_rate",  "loss",         "inference",
+                               "offloads",    "passes",    "clip_norm",      "pinned",       "for",
+                               "sharding",    "chunks",    "clean",          "frozen",       "lora",
+                               "quantize",    "serving",   "model_contents", "$schema"});
     reader.positive("version");
 
     Plan plan;
@@ -237,14 +254,8 @@ Plan planFromText(std::string_view text, const Path& folder) {
     plan.fingerprint = model.text("fingerprint");
     if (model.has("trace"))
         plan.trace = readTraceOptions(model.at("trace"), folder);
-    if (reader.has("dims")) {
-        std::vector<std::string> names;
-        for (const auto& item : reader.at("dims").items())
-            names.push_back(item.key());
-        const ObjectReader dims(reader.at("dims"), "'dims'", names);
-        for (const std::string& name : names)
-            plan.dims[name] = dims.positive(name.c_str());
-    }
+    plan.contents = readCounts<Contents>(reader, "model_contents");
+    plan.dims = readCounts<SymbolValues>(reader, "dims");
     plan.cuts = reader.texts("cuts");
     plan.checkpoints = reader.texts("checkpoints");
     plan.offloads = reader.texts("offloads");
@@ -285,7 +296,7 @@ Plan planFromText(std::string_view text, const Path& folder) {
     if (reader.has("clip_norm"))
         plan.clipNorm = reader.get<double>("clip_norm", "a number");
     plan.loss = parseChoice<Loss>(reader.text("loss"));
-    plan.isInference = reader.has("inference") && reader.get<bool>("inference", "true or false");
+    plan.isInference = reader.flag("inference");
     if (reader.has("for"))
         plan.target = parseChoice<Target>(reader.text("for"));
     return plan;
@@ -312,34 +323,23 @@ std::vector<Path> filesBehind(const Plan& plan) {
 void savePlan(const Plan& plan, const Path& file) {
     requireWritablePath(file);
     if (fs::exists(file)) {
-        const std::string previous = readFile(file, largestPlanBytes);
-        if (previous.starts_with("PK\x03\x04") ||
+        if (readFile(file, 4) == "PK\x03\x04" ||
             std::ranges::count(filesBehind(plan), resolvedPath(file)) > 0)
             throw badInput(
                 "{}: is a model or a part of it, and the plan would replace it. Choose another name.",
                 file.string());
-        withContext(file.string(), [&] { format.refuseNewer(Json::parse(previous, nullptr, false)); });
+        withContext(file.string(), [&] { format.refuseNewer(jsonIn(file)); });
     }
     writeFileAtomically(file, {planToText(plan, folderOf(file))});
 }
 
 Plan loadPlan(const Path& file) {
-    const bool isJson = looksLikePlan(file);
-    return withContext(file.string(), [&] {
-        if (!isJson)
-            throw badInput(
-                "this is not a plan. If it is a model, make one with `seamline plan MODEL -o PLAN`.");
-        if (fs::file_size(file) > largestPlanBytes)
-            throw badInput("it is over the limit of 64 MiB for a plan.");
-        return planFromText(readFile(file, largestPlanBytes), folderOf(file));
-    });
-}
-
-bool looksLikePlan(const Path& file) {
-    const std::string start = readFile(file, 256);
-    const size_t first = start.find_first_not_of("\xEF\xBB\xBF \t\r\n");
-    // A safetensors file starts with a length, whose first byte can be anything.
-    return first != std::string::npos && start[first] == '{' && start.find('\0') == std::string::npos;
+    if (!startsLikeJson(file))
+        throw badInput(
+            "{}: this is not a plan. If it is a model, make one with `seamline plan MODEL -o PLAN`.",
+            file.string());
+    const std::string text = readText(file, mostMebibytes, "a plan");
+    return withContext(file.string(), [&] { return planFromText(text, folderOf(file)); });
 }
 
 } // namespace seamline

@@ -18,7 +18,4 @@ std::vector<Path> filesBehind(const Plan& plan);
 void savePlan(const Plan& plan, const Path& file);
 Plan loadPlan(const Path& file);
 
-/// Tells a plan from a model by the file's content.
-bool looksLikePlan(const Path& file);
-
 } // namespace seamline

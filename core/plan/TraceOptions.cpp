@@ -1,6 +1,7 @@
 #include "core/plan/TraceOptions.h"
 
 #include "core/base/Error.h"
+#include "core/base/JsonReader.h"
 #include "core/base/Text.h"
 
 #include <fmt/ranges.h>
@@ -69,10 +70,10 @@ void TraceOptions::addSetting(std::string_view text) {
     std::string_view value = trimmed(text.substr(equals + 1));
     // As Python spells them.
     value = value == "True" ? "true" : value == "False" ? "false" : value == "None" ? "null" : value;
-    const nlohmann::json json = nlohmann::json::parse(value, nullptr, false);
+    const nlohmann::json json =
+        nlohmann::json::accept(value) ? nlohmann::json(parseJson(value, "")) : nlohmann::json(value);
     settings[std::string(trimmed(text.substr(0, equals)))] =
-        (json.is_discarded() ? nlohmann::json(value) : json)
-            .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+        json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 } // namespace seamline

@@ -1,6 +1,7 @@
 #include "core/rewrite/AppendLoss.h"
 
 #include "core/graph/Analysis.h"
+#include "core/graph/Operators.h"
 
 #include <algorithm>
 
@@ -8,7 +9,6 @@ namespace seamline {
 namespace {
 
 constexpr int64_t meanReduction = 1;
-constexpr int64_t sumReduction = 2;
 
 class LossBuilder {
 public:

@@ -17,14 +17,10 @@ namespace seamline {
 namespace {
 
 c10::OperatorHandle findOperator(const Graph& graph, const Node& node) {
-    std::string_view name = node.op;
-    // Strides here can differ from the export's. Only a view that will be written to must really be one.
-    if (name == "aten.view.default" && node.firstTensor() != none &&
-        graph.storageOf(node.firstTensor()).lastWrite == none)
-        name = "aten.reshape.default";
+    const std::string_view name =
+        runsAsReshape(graph, node) ? "aten.reshape.default" : std::string_view(node.op);
     const std::vector<std::string_view> parts = split(name, '.');
-    // A model file must not be able to reach the file system.
-    if (parts.size() == 3 && (parts[1] == "from_file" || parts[1] == "save"))
+    if (touchesFiles(node))
         throw badInput("{} (refused, since it touches files)", node.op);
     if (parts.size() == 3 && parts[0] == "aten")
         if (auto op = c10::Dispatcher::singleton().findSchema(

@@ -33,6 +33,13 @@ at::ScalarType toScalarType(DType dtype) {
     return types.at(static_cast<size_t>(dtype));
 }
 
+DType toDType(at::ScalarType type) {
+    for (int index = 0; index <= static_cast<int>(DType::Complex128); ++index)
+        if (toScalarType(static_cast<DType>(index)) == type)
+            return static_cast<DType>(index);
+    throw badInput("it uses tensors of the type {}, which Seamline does not know.", c10::toString(type));
+}
+
 at::Tensor withoutRepeats(const at::Tensor& tensor) {
     at::Tensor source = tensor.detach();
     for (int64_t dim = 0; dim < source.dim(); ++dim)

@@ -10,6 +10,7 @@ namespace seamline {
 using Tensors = std::vector<at::Tensor>;
 
 at::ScalarType toScalarType(DType dtype);
+DType toDType(at::ScalarType type);
 
 /// A copy in the current thread's memory account, with no history. The order of the strides is kept, and
 /// broadcast dimensions stay broadcast.

@@ -2,6 +2,7 @@
 // only once, and the others follow as calls of their own.
 
 #include "core/graph/OperatorTypes.h"
+#include "core/graph/Operators.h"
 #include "core/graph/Places.h"
 #include "core/rewrite/AppendLoss.h"
 #include "core/shard/Axes.h"
@@ -15,7 +16,6 @@ namespace seamline {
 namespace {
 
 constexpr int64_t meanReduction = 1;
-constexpr int64_t sumReduction = 2;
 
 class Slicer {
 public:

@@ -6,6 +6,7 @@
 #include "core/study/DegreeSearch.h"
 #include "core/study/Generation.h"
 #include "core/study/Lighter.h"
+#include "core/study/PlanChanges.h"
 
 #include <fmt/ranges.h>
 
@@ -150,11 +151,11 @@ Plan autoPlan(Planner& planner, const Plan& plan) {
     const std::optional<Found> larger = onEnoughDevices(
         planner, found.plan.sharding == plan.sharding ? plan : found.plan, found.plan.pipelineDevices() + 1);
     std::vector<std::string> lighter;
-    for (const Remedy& remedy :
-         lighterPlans(planner.study(), planner.study().evaluate(found.plan), planner.options().stop))
-        lighter.push_back("\n  " +
-                          remedy.flags.substr(0, std::min(remedy.flags.find(", and use --split"),
-                                                          remedy.flags.find(", and add --checkpoint"))));
+    Study& study = planner.study();
+    const Evaluation closest = study.evaluate(found.plan);
+    // Another search would place the markers itself.
+    for (const Remedy& remedy : lighterPlans(study, closest, planner.options().stop))
+        lighter.push_back("\n  " + changesBetween(closest, study.evaluate(remedy.plan)).settingFlags);
     throw failure(
         "no plan fits: the closest lacks {}. One would with {}{}{}{}", formatBytes(found.score.missingBytes),
         memory,

@@ -63,6 +63,7 @@ PlanChanges changesBetween(const Evaluation& before, const Evaluation& after) {
     if (now.schedule != old.schedule)
         note("use --schedule " + choiceName(now.schedule), "use " + choiceName(now.schedule));
 
+    const std::string settingFlags = fmt::to_string(fmt::join(flags, ", and "));
     const std::vector<std::string> added = without(now.cuts, old.cuts);
     if (added.size() == 1 && now.cuts.size() == old.cuts.size())
         note(fmt::format("use --split {} in place of {}", added.front(), without(old.cuts, now.cuts).front()),
@@ -86,7 +87,8 @@ PlanChanges changesBetween(const Evaluation& before, const Evaluation& after) {
                                                          ? "offload " + offloads.front()
                                                          : "add " + counted(count(offloads), "offload"));
 
-    PlanChanges changes{fmt::to_string(fmt::join(flags, ", and ")), fmt::to_string(fmt::join(words, ", "))};
+    PlanChanges changes{fmt::to_string(fmt::join(flags, ", and ")), fmt::to_string(fmt::join(words, ", ")),
+                        settingFlags};
     if (!changes.summary.empty())
         changes.summary.front() = static_cast<char>(std::toupper(changes.summary.front()));
     return changes;

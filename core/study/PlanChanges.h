@@ -8,6 +8,7 @@ namespace seamline {
 struct PlanChanges {
     std::string flags;
     std::string summary;
+    std::string settingFlags; ///< Without those of cuts, checkpoints and offloads.
 };
 
 /// Covers the devices' number, the batch, the schedule, the cuts and added regions.

@@ -103,8 +103,9 @@ std::vector<Problem> problemsOf(const Evaluation& evaluation, const Study& study
              {first, first + 1}});
     }
 
+    std::set<std::string_view> absent;
     for (const DeviceChoice& device : evaluation.plan.devices)
-        if (device.gpuIndex() && !device.isOn(machine))
+        if (device.gpuIndex() && !device.isOn(machine) && absent.insert(device.name).second)
             problems.push_back({Devices, fmt::format("There is no {} here, so it is estimated as {}.",
                                                      device.name, device.like)});
     if (const int workers = cpuWorkers(evaluation.plan.devices); workers > machine.cores)

@@ -42,6 +42,7 @@ CarriedOver carriedOver(Plan plan, Study& study) {
     std::vector<std::string> lost;
     plan.trace = fresh.trace;
     plan.fingerprint = fresh.fingerprint;
+    plan.contents = fresh.contents;
     plan.cuts = plan.checkpoints = plan.offloads = {};
     plan.pins.cuts = plan.pins.checkpoints = plan.pins.offloads = {};
     plan.chunks.clear();

@@ -51,6 +51,17 @@ Graph onPartOfSequence(Graph graph, int ranks) {
     return bindSizes(std::move(graph), {{"seq", part}});
 }
 
+/// The keys of a plan file may have any letter case.
+SymbolValues spelledAsIn(const Graph& graph, const SymbolValues& dims) {
+    SymbolValues spelled = dims;
+    for (const auto& [name, value] : dims)
+        if (std::ranges::count(graph.dynamicSizes, name, &DynamicSize::name) == 0)
+            for (const DynamicSize& size : graph.dynamicSizes)
+                if (lowercase(size.name) == lowercase(name) && spelled.emplace(size.name, value).second)
+                    spelled.erase(name);
+    return spelled;
+}
+
 TrainingGraph graphFor(const Graph& model, const Plan& plan) {
     Graph bound = bindSizes(model, plan.dims);
     const std::vector<DynamicSize> sizes = bound.dynamicSizes;
@@ -126,17 +137,20 @@ Study::Study(const std::string& reference, const TraceOptions& options, Machine 
 Study Study::of(Plan& plan, Machine machine, const TraceContext& context) {
     return withContext("its model", [&] {
         Study study(plan.model, plan.trace, std::move(machine), context);
+        plan.dims = spelledAsIn(*study.m_model.graph, plan.dims);
         if (study.m_model.fingerprint == plan.fingerprint)
             return study;
+        const std::string changes = describeChanges(plan.contents, study.m_model.contents);
         if (!study.isTraceable())
-            throw badInput(
-                "{}: is not the graph that the plan was made for. Restore that model, or carry the "
-                "plan over with `seamline update`.",
-                plan.model);
-        study.m_model.notices.emplace_back(
-            "The model, or a library that traces it, has changed since the plan was "
-            "made. Check its cuts and checkpoints.");
+            throw badInput("{}: is not the graph that the plan was made for.{} Restore that model, or carry "
+                           "the plan over with `seamline update`.",
+                           plan.model, changes);
+        study.m_model.notices.push_back(fmt::format(
+            "The model, or a library that traces it, has changed since the plan was made.{} Check "
+            "its cuts and checkpoints.",
+            changes));
         plan.fingerprint = study.m_model.fingerprint;
+        plan.contents = study.m_model.contents;
         return study;
     });
 }
@@ -150,6 +164,7 @@ Plan Study::defaultPlan() const {
     Plan plan{.model = m_reference,
               .trace = m_options,
               .fingerprint = m_model.fingerprint,
+              .contents = m_model.contents,
               .dims = m_model.recordedDims,
               .tuning = {.lora = m_lora},
               .devices = localDevices(m_machine, 1),

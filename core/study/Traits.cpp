@@ -1,6 +1,7 @@
 #include "core/study/Traits.h"
 
 #include "core/graph/Attention.h"
+#include "core/graph/Operators.h"
 #include "core/rewrite/BindSizes.h"
 #include "core/shard/Patterns.h"
 
@@ -10,8 +11,6 @@
 
 namespace seamline {
 namespace {
-
-constexpr int sumReduction = 2;
 
 class MeanCheck {
 public:

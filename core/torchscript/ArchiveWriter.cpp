@@ -12,10 +12,7 @@ namespace {
 using Json = ArchiveWriter::Json;
 
 int64_t codeOf(at::ScalarType type) {
-    for (int index = 0; index <= static_cast<int>(DType::Complex128); ++index)
-        if (toScalarType(static_cast<DType>(index)) == type)
-            return schemaCodeOf(static_cast<DType>(index));
-    throw badInput("it uses tensors of the type {}, which Seamline does not know.", c10::toString(type));
+    return schemaCodeOf(toDType(type));
 }
 
 Json describe(const at::Tensor& tensor, bool isTrainable) {

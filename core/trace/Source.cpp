@@ -2,6 +2,7 @@
 
 #include "core/base/Error.h"
 #include "core/base/Text.h"
+#include "core/base/TextFiles.h"
 #include "core/import/ScriptFiles.h"
 #include "core/plan/PeftFolder.h"
 #include "core/plan/PlanFile.h"
@@ -14,7 +15,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr size_t largestConfigBytes = size_t{64} << 20;
+constexpr int mostConfigMebibytes = 16;
 
 bool isFile(const Path& path) {
     std::error_code ignored;
@@ -22,13 +23,18 @@ bool isFile(const Path& path) {
 }
 
 bool isConfig(const Path& file) {
-    if (!looksLikePlan(file))
-        return file.filename() == "config.json" && readFile(file, 256).find('{') != std::string::npos;
-    const nlohmann::json json = nlohmann::json::parse(readFile(file, largestConfigBytes), nullptr, false);
     // Only its name is left to go by if it is damaged.
+    const bool isNamedSo = file.filename() == "config.json";
+    if (!startsLikeJson(file) || fs::file_size(file) > uintmax_t{mostConfigMebibytes} << 20)
+        return isNamedSo && readFile(file, 256).find('{') != std::string::npos;
+    const auto json = nlohmann::json::parse(readText(file, mostConfigMebibytes, "a config"), nullptr, false);
     if (!json.is_object())
-        return file.filename() == "config.json";
-    return json.contains("model_type") || json.contains("architectures") || json.contains("auto_map");
+        return isNamedSo;
+    for (const auto& item : json.items())
+        if (const std::string key = lowercase(item.key());
+            key == "model_type" || key == "architectures" || key == "auto_map")
+            return true;
+    return false;
 }
 
 std::optional<Source> named(const std::string& reference) {
@@ -96,7 +102,7 @@ std::string lossFunctionAt(const std::string& reference) {
 }
 
 bool namesPlan(const std::string& reference) {
-    return !isNamedModel(reference) && isFile(reference) && looksLikePlan(reference) &&
+    return !isNamedModel(reference) && isFile(reference) && startsLikeJson(reference) &&
            !isConfig(reference) && !isPeftFolder(reference);
 }
 

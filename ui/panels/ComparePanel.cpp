@@ -92,6 +92,7 @@ void ComparePanel::adopt(std::vector<Kept> kept) {
     m_keptSoFar = count(m_kept);
     for (Kept& other : m_kept) {
         other.plan.fingerprint = m_document.plan().fingerprint;
+        other.plan.contents = m_document.plan().contents;
         other.plan.trace = m_document.plan().trace;
     }
     invalidate();

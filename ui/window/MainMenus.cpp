@@ -3,15 +3,14 @@
 #include "core/study/Samples.h"
 #include "ui/support/Actions.h"
 #include "ui/support/Theme.h"
+#include "ui/window/AboutDialog.h"
 #include "ui/window/CommandPalette.h"
 #include "ui/window/History.h"
 #include "ui/window/MainWindow.h"
 #include "ui/window/WelcomePage.h"
 
 #include <QActionGroup>
-#include <QApplication>
 #include <QMenuBar>
-#include <QMessageBox>
 
 namespace seamline {
 namespace {
@@ -71,11 +70,7 @@ void MainWindow::buildMenus() {
     help->addAction(tr("Find a command…"), this,
                     [this] { (new CommandPalette(menuBar()->actions(), this))->show(); })
         ->setShortcuts({Qt::CTRL | Qt::Key_K, Qt::CTRL | Qt::SHIFT | Qt::Key_P});
-    help->addAction(tr("About Seamline"), this, [this] {
-        QMessageBox::about(
-            this, tr("About Seamline"),
-            tr("Seamline %1 fits PyTorch models on GPUs.").arg(QApplication::applicationVersion()));
-    });
+    help->addAction(tr("About Seamline"), this, [this] { showAbout(this); });
 }
 
 /// The workspace's actions leave the menus as they are destroyed.

@@ -185,7 +185,11 @@ QTabWidget* Workspace::buildTabs() {
                          number == 0 ? tr("Problems") : tr("Problems (%1)").arg(number));
     };
     connect(problems, &ProblemsPanel::countChanged, tabs, showCount);
-    connect(problems, &ProblemsPanel::autoPlanWanted, &m_searches.autoPlan, &QAction::trigger);
+    connect(problems, &ProblemsPanel::autoPlanWanted, this, [this] {
+        // During a search, the action would cancel it.
+        if (!m_searches.isRunning())
+            m_searches.autoPlan.trigger();
+    });
     connect(problems, &ProblemsPanel::jobWanted, m_controls, &PlanControls::showJob);
     connect(m_controls, &PlanControls::traceWanted, this, &Workspace::traceWanted);
     connect(problems, &ProblemsPanel::shardingWanted, m_controls, &PlanControls::showSharding);

@@ -32,6 +32,7 @@ public:
 
     Document& document() { return m_document; }
     RunController& runs() { return m_runs; }
+    MarkerActions& markerActions() { return m_markerActions; }
     Searches& searches() { return m_searches; }
     HardwareActions& hardware() { return m_hardware; }
     FileExports& exports() { return m_exports; }

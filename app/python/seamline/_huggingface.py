@@ -1,13 +1,13 @@
 """Builds a transformers model from a repository, a folder, a config or the name of an architecture."""
 
-import difflib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from seamline._failures import TraceError
+from seamline._failures import TraceError, did_you_mean
+from seamline._huggingface_files import accept_edited_configs
 
 # For a config that names no class, the first of these with one for it.
 _TASKS = (
@@ -38,6 +38,7 @@ class Recipe:
     def read(cls, origin: str, settings: Mapping[str, Any], trusts_code: bool) -> "Recipe":
         import transformers
 
+        accept_edited_configs()
         raw, _ = transformers.PretrainedConfig.get_config_dict(origin)
         if (
             not trusts_code
@@ -64,10 +65,7 @@ class Recipe:
         elif config_class := getattr(getattr(transformers, name, None), "config_class", None):
             classes = {"architectures": [name]}
         else:
-            close = difflib.get_close_matches(
-                name, [*transformers.CONFIG_MAPPING.keys(), *dir(transformers)], 1
-            )
-            hint = "".join(f" Did you mean '{word}'?" for word in close)
+            hint = did_you_mean(name, [*transformers.CONFIG_MAPPING.keys(), *dir(transformers)])
             raise TraceError(f"transformers has no model type or model class '{name}'.{hint}")
         _require_settable(config_class(), settings)
         return cls(config_class.from_dict(_merged(classes, settings)), None, trusts_code=False)
@@ -151,8 +149,7 @@ def _require_settable(config: Any, settings: Mapping[str, Any]) -> None:
         for parent in parents:
             owner = getattr(owner, parent, None)
         if not isinstance(owner, dict) and not hasattr(owner, leaf) and leaf not in also_read:
-            close = difflib.get_close_matches(leaf, list(getattr(owner, "__dict__", {})), 1)
-            hint = "".join(f" Did you mean '{word}'?" for word in close)
+            hint = did_you_mean(leaf, getattr(owner, "__dict__", {}))
             raise TraceError(f"--set: a {type(config).__name__} has no '{key}'.{hint}")
 
 

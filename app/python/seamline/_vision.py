@@ -1,6 +1,5 @@
 """Models of timm and torchvision, and the images that they take."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch import nn
 
 from seamline._call import floating_type
-from seamline._failures import TraceError
+from seamline._failures import TraceError, did_you_mean
 
 
 def from_timm(name: str, settings: Mapping[str, Any], weights: bool) -> nn.Module:
@@ -36,8 +35,7 @@ def from_torchvision(name: str, settings: Mapping[str, Any]) -> nn.Module:
 
 def _require_known(name: str, names: list[str], library: str) -> None:
     if name not in names:
-        hint = "".join(f" Did you mean '{close}'?" for close in difflib.get_close_matches(name, names, 1))
-        raise TraceError(f"{library} has no model '{name}'.{hint}")
+        raise TraceError(f"{library} has no model '{name}'.{did_you_mean(name, names)}")
 
 
 def example(model: nn.Module) -> torch.Tensor:
