@@ -14,8 +14,10 @@ function(seamline_test name)
 endfunction()
 
 seamline_test(core USES core_study)
+target_compile_definitions(test-core PRIVATE STORED_FORMATS="${CMAKE_CURRENT_SOURCE_DIR}/formats")
 seamline_library(tests/driver USES ui Qt6::Test)
 seamline_test(ui USES tests_driver)
+add_subdirectory(fuzz)
 
 function(seamline_helper name source library)
     add_executable(${name} ${source})
@@ -29,7 +31,7 @@ seamline_helper(bench-window bench/window.cpp tests_driver)
 seamline_helper(draw-pictures ${PROJECT_SOURCE_DIR}/tools/pictures.cpp tests_driver)
 
 # In parts, which keep two cores busy.
-set(tracing "test_sources or test_samples or test_package")
+set(tracing "test_sources or test_samples or test_package or test_manual or test_edited_files")
 foreach(part "tracing;${tracing}" "pytorch;not (${tracing} or test_torchrun)" "torchrun;test_torchrun")
     list(POP_FRONT part name)
     add_test(NAME ${name} COMMAND ${Python3_EXECUTABLE} -m pytest -q tests/pytorch -k ${part}

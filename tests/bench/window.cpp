@@ -2,6 +2,7 @@
 // A frame is all that the GUI thread does for one input event, with the painting, at 60 events a second.
 
 #include "core/base/JsonReader.h"
+#include "core/plan/PlanFile.h"
 #include "tests/driver/WindowDriver.h"
 #include "ui/support/Theme.h"
 
@@ -100,15 +101,34 @@ Json expansions(const WindowDriver& user) {
     return {{"expand", times}};
 }
 
+/// What the window's threads do to open a plan, one after the other.
+Json phases(const Path& file) {
+    Plan plan = loadPlan(file);
+    std::optional<Study> study;
+    Evaluation evaluation;
+    Json json;
+    json["open"] = millisecondsOf([&] { study = Study::of(plan, Machine::host(), {}); });
+    json["estimate"] = millisecondsOf([&] { evaluation = study->evaluate(plan); });
+    json["layout"] =
+        millisecondsOf([&] { buildScene(evaluation.subject, allOpenCalls(evaluation.graph()), false); });
+    json["nodes"] = study->model().graph->nodes.size();
+    json["peak_mib"] = peakKibibytes() / 1024;
+    return json;
+}
+
 } // namespace
 
 int main(int argc, char** argv) try {
     QApplication application(argc, argv);
     if (argc != 3)
-        throw badInput("usage: bench-window gestures|expansions FILE");
+        throw badInput("usage: bench-window gestures|expansions|phases FILE");
     const QTemporaryDir home;
     qputenv("XDG_CONFIG_HOME", home.path().toUtf8());
     Theme::install(application);
+    if (std::string_view(argv[1]) == "phases") {
+        fmt::print("{}\n", phases(argv[2]).dump());
+        return 0;
+    }
     WindowDriver user({1600, 1000});
     user.window.open(argv[2]);
     if (!user.waitForGraph())

@@ -11,3 +11,4 @@ std::unique_ptr<QObject> makePlanTest();
 std::unique_ptr<QObject> makeEstimateTest();
 std::unique_ptr<QObject> makeScheduleTest();
 std::unique_ptr<QObject> makeSolveTest();
+std::unique_ptr<QObject> makeFormatTest();

@@ -26,6 +26,8 @@ from widths import WIDTH
 with open(pathlib.Path(__file__).with_name("runs"), "a") as log:
     log.write("x")
 
+upper = str.upper  # A callable of no module.
+
 class Net(nn.Module):
     def __init__(self, depth=2):
         super().__init__()

@@ -14,3 +14,4 @@ std::unique_ptr<QObject> makeHabitTest();
 std::unique_ptr<QObject> makeExportTest();
 std::unique_ptr<QObject> makeShardingTest();
 std::unique_ptr<QObject> makeJobTest();
+std::unique_ptr<QObject> makeRandomUseTest();

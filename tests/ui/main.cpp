@@ -14,7 +14,7 @@ int main(int argc, char** argv) {
     seamline::Theme::install(application);
     int failures = 0;
     for (const auto make : {makeWindowTest, makeOpeningTest, makePlanningTest, makeGestureTest, makePanelTest,
-                            makeHabitTest, makeExportTest, makeShardingTest, makeJobTest})
+                            makeHabitTest, makeExportTest, makeShardingTest, makeJobTest, makeRandomUseTest})
         failures += QTest::qExec(make().get(), argc, argv);
     return failures == 0 ? 0 : 1;
 }

@@ -1,0 +1,13 @@
+if(SEAMLINE_FUZZ)
+    add_executable(fuzz libfuzzer.cpp Mutation.cpp Targets.cpp)
+    target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+else()
+    # The rest is built too, so that the compiler and the linter see it.
+    add_library(fuzz-entry OBJECT libfuzzer.cpp Mutation.cpp)
+    target_link_libraries(fuzz-entry PRIVATE nlohmann_json::nlohmann_json)
+    add_executable(fuzz replay.cpp Targets.cpp)
+    add_dependencies(test-programs fuzz fuzz-entry)
+    add_test(NAME fuzz-findings COMMAND fuzz ${CMAKE_CURRENT_SOURCE_DIR}/found)
+endif()
+target_include_directories(fuzz PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(fuzz PRIVATE core_study LibZip)
