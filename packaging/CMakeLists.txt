@@ -3,7 +3,8 @@ set(programs seamline seamline-worker)
 if(SEAMLINE_GUI)
     list(APPEND programs seamline-desktop)
 endif()
-set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(${programs} PROPERTIES
+    INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../lib/graphviz" INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS ${programs} DESTINATION bin)
 
 set(shared share/seamline)
