@@ -1,3 +1,5 @@
+# Qt asks for this flag. Left to Qt, it would reach our targets on CMake's second run, and rebuild them.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
