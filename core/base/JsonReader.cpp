@@ -4,6 +4,7 @@
 #include "core/base/Units.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace seamline {
 
@@ -120,7 +121,11 @@ const Json& ObjectReader::list(const char* key) const {
 
 int64_t ObjectReader::whole(const char* key, int64_t least, int64_t most) const {
     const Json& value = at(key);
-    if (!value.is_number_integer() || value.get<int64_t>() < least || value.get<int64_t>() > most)
+    // Scripts write 8.0 for 8, which JSON Schema counts as an integer too.
+    const bool isWhole =
+        value.is_number_integer() || (value.is_number_float() && std::abs(value.get<double>()) < 0x1p53 &&
+                                      std::trunc(value.get<double>()) == value.get<double>());
+    if (!isWhole || value.get<int64_t>() < least || value.get<int64_t>() > most)
         throw badInput("'{}' must be a whole number from {} to {}.", key, least, most);
     return value.get<int64_t>();
 }

@@ -336,7 +336,8 @@ void savePlan(const Plan& plan, const Path& file) {
 Plan loadPlan(const Path& file) {
     if (!startsLikeJson(file))
         throw badInput(
-            "{}: this is not a plan. If it is a model, make one with `seamline plan MODEL -o PLAN`.",
+            "{}: this is not a plan, which is JSON and starts with '{{'. If it is a model, make one with "
+            "`seamline plan MODEL -o PLAN`.",
             file.string());
     const std::string text = readText(file, mostMebibytes, "a plan");
     return withContext(file.string(), [&] { return planFromText(text, folderOf(file)); });

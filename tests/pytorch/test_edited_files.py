@@ -27,6 +27,7 @@ def with_keys(json_text, change):
 JSON_FORMS = ENCODINGS | {
     "reversed": lambda text: with_keys(text, reversed).encode(),
     "capitals": lambda text: with_keys(text, lambda pairs: [(k.upper(), v) for k, v in pairs]).encode(),
+    "8.0 for 8": lambda text: json.dumps(json.loads(text, parse_int=float)).encode(),
     "blank lines": lambda text: f"\n\n  {text}\n\n".encode(),
 }
 CSV_FORMS = ENCODINGS | {
