@@ -112,9 +112,18 @@ private slots:
                  qPrintable(user.window.problem()));
     }
 
+    void startsFromALayout_data() {
+        QTest::addColumn<bool>("isSlow");
+        QTest::newRow("estimated at once") << false;
+        QTest::newRow("estimated later") << true;
+    }
+
     void startsFromALayout() {
+        QFETCH(const bool, isSlow);
         WindowDriver user;
         QVERIFY(user.openSample("gpt-small"));
+        if (isSlow)
+            user.document().setPatience({{}, {}});
         const Plan before = user.document().plan();
         QVERIFY(user.command("start from a layout"));
         auto* text = user.named<QPlainTextEdit>("Layout");
@@ -122,13 +131,15 @@ private slots:
         QVERIFY(user.choose("Use it"));
         QTRY_VERIFY(user.named<QLabel>("Problem")->text().contains("7 layers, and the model has 8"));
         QCOMPARE(user.document().plan(), before);
+        QVERIFY(text->isVisible());
 
         text->setPlainText("Et*2|t*5|t,L");
         QVERIFY(user.choose("Use it"));
         QTRY_COMPARE(user.document().plan().cuts, (Texts{"transformer.h.2", "transformer.h.7"}));
         QCOMPARE(user.document().plan().devices.size(), 3U);
+        QTRY_VERIFY(!user.window.findChild<LayoutDialog*>());
         user.document().undoStack().undo();
-        QCOMPARE(user.document().plan(), before);
+        QTRY_COMPARE(user.document().plan(), before);
     }
 };
 

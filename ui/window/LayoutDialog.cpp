@@ -36,6 +36,8 @@ LayoutDialog::LayoutDialog(Document& document, QWidget* parent)
     connect(buttons, &QDialogButtonBox::accepted, this, &LayoutDialog::accept);
     connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
     connect(m_text, &QPlainTextEdit::textChanged, m_problem, &QLabel::clear);
+    connect(&m_document, &Document::refused, m_problem, &QLabel::setText);
+    connect(&m_document, &Document::busyWith, this, &LayoutDialog::concludeIfIdle);
     auto* layout = new QVBoxLayout(this);
     for (QWidget* widget : QList<QWidget*>{hint, m_text, m_problem, buttons})
         layout->addWidget(widget);
@@ -51,20 +53,31 @@ void LayoutDialog::load() {
 }
 
 void LayoutDialog::accept() {
+    if (m_isWaiting)
+        return;
     try {
         const Layout layout = recogniseLayout(m_text->toPlainText().toStdString());
         m_problem->clear();
-        const auto refusal = connect(&m_document, &Document::refused, m_problem, &QLabel::setText);
         m_document.change(tr("Start from a layout"), [layout](Study& study, Plan plan) {
             if (plan.target != layout.target)
                 plan.target.reset();
             return withLayout(study, std::move(plan), layout);
         });
-        disconnect(refusal);
+        m_isWaiting = true;
+        concludeIfIdle();
     } catch (const Error& error) {
         m_problem->setText(tr("Not used: %1").arg(qt(error.what())));
     }
-    if (m_problem->text().isEmpty())
+}
+
+void LayoutDialog::reject() {
+    if (std::exchange(m_isWaiting, false))
+        m_document.cancelEdits();
+    QDialog::reject();
+}
+
+void LayoutDialog::concludeIfIdle() {
+    if (!m_document.isBusy() && std::exchange(m_isWaiting, false) && m_problem->text().isEmpty())
         QDialog::accept();
 }
 

@@ -16,15 +16,18 @@ class LayoutDialog : public QDialog {
 public:
     LayoutDialog(Document& document, QWidget* parent);
 
-    /// Stays open, with the reason, if the text is refused.
+    /// Stays open until the plan has changed, or with the reason if the text is refused.
     void accept() override;
+    void reject() override;
 
 private:
     void load();
+    void concludeIfIdle();
 
     Document& m_document;
     QPlainTextEdit* m_text;
     QLabel* m_problem;
+    bool m_isWaiting = false; ///< For the document to take or refuse the layout.
 };
 
 } // namespace seamline
