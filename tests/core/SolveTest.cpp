@@ -4,6 +4,7 @@
 #include "core/solve/Proof.h"
 #include "core/study/DeviceOrders.h"
 #include "core/study/Limits.h"
+#include "core/study/Remedy.h"
 
 #include <QTest>
 
@@ -306,6 +307,15 @@ private slots:
         QCOMPARE(formatDevices(mixed.back()), "2xt4,8xl4");
         QCOMPARE(mixed.back().front().host, 1);
         QCOMPARE(mixed.back().back().host, 0);
+    }
+
+    void aRemedyMayDropTheFullestDevice() {
+        Study study = residualStudy(6);
+        Plan plan = study.defaultPlan();
+        plan.devices = parseDevices("h100-80gb,t4", study.machine());
+        const Evaluation before = study.evaluate(study.balanced(plan, Balance::Flops, 2));
+        plan.devices.pop_back();
+        QCOMPARE(Remedy::between(before, study.evaluate(plan)).peakBytes, 0);
     }
 
     void aSearchCanBeCancelled() {

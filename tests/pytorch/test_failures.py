@@ -95,6 +95,31 @@ def test_verification_names_the_first_gradient_that_is_not_finite(tmp_path):
     assert line_of(model, "sqrt") in message
 
 
+class OverflowsInOneUse(TwoLayers):
+    """Two products share a weight's view, and only one's gradient for it is too large."""
+
+    def __init__(self, scales):
+        super().__init__()
+        self.scales = scales
+
+    def forward(self, x):
+        y = self.b(self.a(x))
+        weight = self.b.weight.t()
+        products = [(x * scale) @ weight for scale in self.scales]
+        return y + sum(
+            (p - p.detach()) * (scale**0.4) for p, scale in zip(products, self.scales, strict=True)
+        )
+
+
+@pytest.mark.parametrize("scales", [(1e33, 1.0), (1.0, 1e33)])
+def test_verification_sees_every_part_of_a_split_gradient(tmp_path, scales):
+    plan = plan_for(OverflowsInOneUse(scales), tmp_path, "--schedule", "zb-h1")
+    assert (
+        "The first that is not finite is the gradient of 't'"
+        in seamline("run", plan, "--verify", status=1).stderr
+    )
+
+
 @pytest.mark.parametrize("schedule", ["1f1b", "gpipe"])
 def test_running_out_of_memory_names_the_tensors_and_an_edit_that_works(tmp_path, schedule):
     case = stack_case(64, 8, 256, batch=4).save(tmp_path)
