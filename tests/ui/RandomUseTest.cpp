@@ -3,6 +3,7 @@
 #include "tests/driver/WindowDriver.h"
 #include "ui/canvas/OverviewStrip.h"
 
+#include <QLabel>
 #include <QMenu>
 #include <QRandomGenerator>
 #include <QTemporaryDir>
@@ -134,17 +135,41 @@ private:
     QRandomGenerator m_random;
 };
 
-/// Without the one that wakes each thread of Qt's pools, which come and go.
-qsizetype openDescriptors() {
-    return std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/fd"), [](const Path& link) {
+/// Without those that rightly stay: the one that wakes each thread of Qt's pools, Qt's table of MIME types,
+/// and the lock of the recovery file.
+QStringList openDescriptors() {
+    QStringList targets;
+    for (const Path& link : std::filesystem::directory_iterator("/proc/self/fd")) {
         std::error_code ignored;
-        return std::filesystem::read_symlink(link, ignored) != "anon_inode:[eventfd]";
-    });
+        const Path target = std::filesystem::read_symlink(link, ignored);
+        if (target != "anon_inode:[eventfd]" && target.filename() != "mime.cache" &&
+            target.extension() != ".lock")
+            targets << QString::fromStdString(target.string());
+    }
+    return targets;
 }
 
-qsizetype objectsOf(const MainWindow& window) {
+/// Their classes. A label makes the objects of its text when it first needs them, so those do not count.
+QStringList liveObjects() {
     QCoreApplication::sendPostedEvents(nullptr, QEvent::DeferredDelete);
-    return window.findChildren<QObject*>().size() + QApplication::topLevelWidgets().size();
+    QObjectList objects;
+    for (QWidget* widget : QApplication::topLevelWidgets())
+        if (!widget->parent())
+            objects << widget;
+    QStringList classes;
+    while (!objects.isEmpty()) {
+        const QObject* object = objects.takeLast();
+        classes << object->metaObject()->className();
+        if (!qobject_cast<const QLabel*>(object))
+            objects << object->children();
+    }
+    return classes;
+}
+
+QString addedTo(const QStringList& before, QStringList after) {
+    for (const QString& name : before)
+        after.removeOne(name);
+    return after.join(", ");
 }
 
 } // namespace
@@ -170,8 +195,8 @@ private slots:
         const Plan first = user.document().plan();
         const QSignalSpy edits(&user.document().undoStack(), &QUndoStack::indexChanged);
         const QSignalSpy runs(&user.window.workspace()->runs(), &RunController::started);
-        const qsizetype descriptors = openDescriptors();
-        const qsizetype objects = objectsOf(user.window);
+        const QStringList descriptors = openDescriptors();
+        const QStringList objects = liveObjects();
 
         for (int act = 0; act < 1000 && !QTest::currentTestFailed(); ++act)
             user.act();
@@ -188,9 +213,8 @@ private slots:
 
         // Neither a child that runs nor one that was never waited for.
         QVERIFY(::waitpid(-1, nullptr, WNOHANG) < 0 && errno == ECHILD);
-        // Recovery holds its lock, and panels fill when they are first shown.
-        QTRY_COMPARE_LE(openDescriptors(), descriptors + 1);
-        QCOMPARE_LE(objectsOf(user.window), objects + 30);
+        QTRY_COMPARE(addedTo(descriptors, openDescriptors()), "");
+        QTRY_COMPARE(addedTo(objects, liveObjects()), "");
     }
 };
 
