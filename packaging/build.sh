@@ -10,3 +10,9 @@ cmake -S . -B build/recipe -G Ninja $CMAKE_ARGS \
 cmake --build build/recipe --parallel "$CPU_COUNT"
 cmake --install build/recipe --strip
 "$PYTHON" -m pip install --no-deps --no-build-isolation ./app/python
+
+# These two are compiled in, so no package of their own brings their licences along.
+for package in cli11 nlohmann_json; do
+    unpacked=$(sed -n 's/.*"extracted_package_dir": *"\([^"]*\)".*/\1/p' "$PREFIX/conda-meta/$package"-*.json)
+    install -D -m 644 -t "$PREFIX/share/seamline/licences/$package" "$unpacked"/info/licenses/*
+done
