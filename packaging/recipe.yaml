@@ -16,6 +16,10 @@ build:
       SEAMLINE_CUDA: ${{ "OFF" if cuda == "none" else "ON" }}
       CCACHE_DIR: ${{ env.get("CCACHE_DIR") }}
     file: build.sh
+  prefix_detection:
+    # A trace names the files that it went through. Rewriting those paths would break the archive.
+    ignore:
+      - share/seamline/samples/**
   python:
     # It also serves interpreters of other versions.
     skip_pyc_compilation:
