@@ -92,13 +92,18 @@ def test_a_schedule(model, tmp_path, form):
 
 @pytest.mark.parametrize(("encoding", "name"), [("mark", "config.json"), ("utf-16", "mon modèle.json")])
 def test_a_config(tmp_path, encoding, name):
-    config = {"n_layer": 1, "N_Embd": 8, "n_head": 2, "VOCAB_SIZE": 10, "n_positions": 16}
+    config = {"n_layer": 1.0, "N_Embd": 8.0, "num_attention_heads": 2.0, "VOCAB_SIZE": 10, "n_positions": 16}
     config |= {"Model_Type": "gpt2", "Architectures": ["GPT2LMHeadModel"]}
     (tmp_path / name).write_bytes(ENCODINGS[encoding](json.dumps(config, indent=1)))
     embeddings, norms, matrices, biases = (10 + 16) * 8, 3 * 2 * 8, 12 * 8 * 8, 9 * 8
     assert (
         report("inspect", tmp_path / name)["totals"]["parameters"] == embeddings + norms + matrices + biases
     )
+
+
+def test_a_misspelt_model_type(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "mixtrall"}')
+    assert "no model type 'mixtrall'. Did you mean 'mixtral'?" in refusal("inspect", tmp_path / "config.json")
 
 
 @pytest.mark.parametrize("amount", ["24GB", "24 GiB", "24g", " 24576 mib"])

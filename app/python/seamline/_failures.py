@@ -36,7 +36,7 @@ _ADVICE = (
         "The model needs its weights while it is built, so trace it without --no-weights.",
     ),
     (
-        ("not a valid JSON", "ValidationError"),
+        ("not a valid JSON", "ValidationError", "`model_type` key"),
         "Correct the config, or the value given with --set.",
     ),
     (

@@ -40,11 +40,16 @@ class Recipe:
 
         accept_edited_configs()
         raw, _ = transformers.PretrainedConfig.get_config_dict(origin)
-        if (
-            not trusts_code
-            and raw.get("auto_map")
-            and raw.get("model_type") not in transformers.CONFIG_MAPPING
-        ):
+        kind = raw.get("model_type")
+        is_known = kind in transformers.CONFIG_MAPPING
+        if not is_known and kind is not None and not raw.get("auto_map"):
+            hint = did_you_mean(str(kind), transformers.CONFIG_MAPPING.keys())
+            raise TraceError(
+                f"transformers {transformers.__version__} has no model type '{kind}'.{hint}\n"
+                "Correct `model_type` in the config, or name an interpreter with a later transformers "
+                "with --python."
+            )
+        if not is_known and not trusts_code and raw.get("auto_map"):
             raise TraceError(
                 "this model is defined by Python code that comes with it, which was not run. If you trust "
                 "its authors, allow that with --trust-remote-code."
