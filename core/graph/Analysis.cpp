@@ -5,27 +5,60 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
+#include <utility>
 
 namespace seamline {
 namespace {
 
 constexpr NodeId never = std::numeric_limits<NodeId>::max();
 
-std::vector<ValueId> tensorArguments(const Node& node) {
-    std::vector<ValueId> values;
-    values.reserve(node.arguments.size());
-    const auto add = [&](ValueId value) {
-        if (value != none && std::ranges::find(values, value) == values.end())
-            values.push_back(value);
+/// In a large graph these walks mostly wait for memory, so they ask ahead for a node, then for what it points
+/// to, and then for its results. `step` is -1 for a walk from the end.
+void prefetchAhead(const Graph& graph, NodeId id, int step = 1) {
+    const auto ahead = [&](int distance) -> const Node& {
+        return graph.nodes[std::clamp(id + step * distance, 0, count(graph.nodes) - 1)];
     };
-    for (const Argument& argument : node.arguments) {
-        if (const auto* tensor = std::get_if<Argument::Tensor>(&argument.value))
-            add(tensor->value);
-        else if (const auto* list = std::get_if<Argument::Tensors>(&argument.value))
-            std::ranges::for_each(list->values, add);
+    __builtin_prefetch(&ahead(12).op);
+    __builtin_prefetch(&ahead(12).outputs);
+    __builtin_prefetch(&ahead(12).inputs);
+    const Node& near = ahead(6);
+    __builtin_prefetch(near.op.data());
+    __builtin_prefetch(near.inputs.data());
+    __builtin_prefetch(near.outputs.data());
+    if (!near.arguments.empty()) {
+        __builtin_prefetch(&near.arguments.front().value);
+        __builtin_prefetch(&near.arguments.front().formulas);
     }
-    return values;
+    for (const ValueId output : ahead(3).outputs) {
+        __builtin_prefetch(&graph.values[output].type);
+        __builtin_prefetch(&graph.values[output].storage);
+    }
+}
+
+/// A tensor that is passed twice is visited twice.
+void forEachTensorArgument(const Node& node, const auto& visit) {
+    for (const Argument& argument : node.arguments) {
+        if (const auto* tensor = std::get_if<Argument::Tensor>(&argument.value)) {
+            if (tensor->value != none)
+                visit(tensor->value);
+        } else if (const auto* list = std::get_if<Argument::Tensors>(&argument.value)) {
+            for (const ValueId value : list->values)
+                if (value != none)
+                    visit(value);
+        }
+    }
+}
+
+/// For each node in turn. The list keeps its memory, which in a copied graph lies beside the node's own.
+void findInputs(Graph& graph, NodeId id) {
+    Node& node = graph.nodes[id];
+    node.inputs.clear();
+    if (isSizeOnly(node))
+        return;
+    forEachTensorArgument(node, [&](ValueId input) {
+        if (std::exchange(graph.values[input].lastUse, id) != id)
+            node.inputs.push_back(input);
+    });
 }
 
 void findStorages(Graph& graph) {
@@ -42,12 +75,11 @@ void findStorages(Graph& graph) {
 
     for (NodeId id = 0; id < count(graph.nodes); ++id) {
         Node& node = graph.nodes[id];
-        node.inputs = isSizeOnly(node) ? std::vector<ValueId>() : tensorArguments(node);
+        prefetchAhead(graph, id);
+        findInputs(graph, id);
         node.isView = returnsView(graph, node);
         node.isInPlace = !node.isView && writesInPlace(node);
         node.written = node.isInPlace ? std::vector{node.firstTensor()} : otherWrites(node);
-        for (const ValueId input : node.inputs)
-            graph.values[input].lastUse = id;
         if (node.baseName().starts_with("as_strided") && node.firstTensor() != none)
             graph.storages[graph.values[node.firstTensor()].storage].isAddressed = true;
         for (const ValueId written : node.written)
@@ -85,6 +117,7 @@ void findGradients(Graph& graph) {
 
     for (NodeId id = 0; id < count(graph.nodes); ++id) {
         Node& node = graph.nodes[id];
+        prefetchAhead(graph, id);
         node.runsBackward = false;
         const bool receives = std::ranges::any_of(node.inputs, [&](ValueId input) {
             return graph.values[input].needsGradientAt(id) && passesGradient(node, input);
@@ -111,7 +144,9 @@ void dropUnreachedGradients(Graph& graph) {
     std::vector<bool> reached(graph.storages.size());
     for (const ValueId output : graph.outputs)
         reached[graph.values[output].storage] = true;
-    for (Node& node : graph.nodes | std::views::reverse) {
+    for (NodeId id = count(graph.nodes) - 1; id >= 0; --id) {
+        Node& node = graph.nodes[id];
+        prefetchAhead(graph, id, -1);
         node.runsBackward = node.runsBackward && std::ranges::any_of(node.outputs, [&](ValueId output) {
                                 return reached[graph.values[output].storage];
                             });
@@ -218,17 +253,20 @@ void evaluateFormulas(Graph& graph) {
 
 std::string fingerprint(const Graph& graph) {
     StableHash hash;
+    std::vector<const Node*> lastReader(graph.values.size());
     for (const Node& node : graph.nodes) {
         hash.add(node.name).add(node.op);
         for (const Graph& branch : node.branches)
             hash.add(fingerprint(branch));
-        for (const ValueId input : tensorArguments(node)) {
+        forEachTensorArgument(node, [&](ValueId input) {
+            if (std::exchange(lastReader[input], &node) == &node)
+                return;
             const Value& value = graph.values[input];
             if (isState(value.role))
                 hash.add(value.type.toString());
             else
                 hash.add(value.name);
-        }
+        });
     }
     return fmt::format("{:016x}", hash.value());
 }

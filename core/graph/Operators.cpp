@@ -124,7 +124,7 @@ bool passesGradient(const Node& node, ValueId input) {
     // Changing a tensor in a no-grad block leaves it the gradient that it had.
     if (!node.gradEnabled)
         return node.isInPlace && input == node.firstTensor();
-    return !never.contains(name) && (input == node.firstTensor() || !firstOnly.contains(name));
+    return !never.contains(name) && (!firstOnly.contains(name) || input == node.firstTensor());
 }
 
 bool runsAsReshape(const Graph& graph, const Node& node) {

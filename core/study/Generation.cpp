@@ -207,9 +207,8 @@ Plan withServing(Study& study, Plan plan) {
 
 Plan withUsualCache(Study& study, const Plan& plan) {
     const bool generates = plan.target == Target::Vllm || plan.target == Target::Accelerate;
-    return generates && plan.chunks.empty() && study.subjectFor(plan)->traits().isDecoder
-               ? withServing(study, plan)
-               : plan;
+    return generates && plan.chunks.empty() && study.subjectFor(plan)->isDecoder() ? withServing(study, plan)
+                                                                                   : plan;
 }
 
 } // namespace seamline

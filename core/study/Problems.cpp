@@ -69,7 +69,7 @@ void addLimitsOfSettings(const Evaluation& evaluation, std::vector<Problem>& pro
                          "and {} takes less.",
                          graph.describe(node), runtimeOf(plan.target).title),
              {node, node + 1}});
-    if (plan.isInference && !plan.serving && evaluation.subject->traits().isDecoder)
+    if (plan.isInference && !plan.serving && evaluation.subject->isDecoder())
         problems.push_back(
             {Cache, "The figures are for one forward pass, with no KV cache. To count the cache, give "
                     "a context (--context)."});

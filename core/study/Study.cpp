@@ -86,6 +86,13 @@ const Traits& Subject::traits() const {
     return *m_traits;
 }
 
+bool Subject::isDecoder() const {
+    const std::scoped_lock lock(m_mutex);
+    if (!m_isDecoder)
+        m_isDecoder = seamline::isDecoder(graph());
+    return *m_isDecoder;
+}
+
 double Subject::modelFlops() const {
     const std::scoped_lock lock(m_mutex);
     if (!m_modelFlops) {

@@ -32,6 +32,7 @@ struct Subject {
 
     /// Likewise.
     const Traits& traits() const;
+    bool isDecoder() const;
     /// Likewise. The FLOPs of matrix products that one micro-batch needs, in both directions and on all
     /// its ranks, without what is recomputed or replicated.
     double modelFlops() const;
@@ -43,6 +44,7 @@ private:
     std::function<Graph()> m_whole;
     mutable std::mutex m_mutex;
     mutable std::optional<Traits> m_traits;
+    mutable std::optional<bool> m_isDecoder;
     mutable std::optional<double> m_modelFlops;
     mutable std::map<Backend, CostTable> m_costs;
     mutable std::optional<GoodPlaces> m_goodPlaces;

@@ -136,7 +136,7 @@ NodeId firstBatchNorm(const Graph& graph) {
 
 Traits Traits::of(const TrainingGraph& training) {
     const Graph& graph = training.graph;
-    Traits traits{.batchNorm = firstBatchNorm(graph), .isDecoder = seamline::isDecoder(graph)};
+    Traits traits{.batchNorm = firstBatchNorm(graph)};
     if (training.loss == Loss::Output && graph.nodes.back().runsBackward)
         traits.breakOfMean = MeanCheck(graph).from(graph.outputs.front());
     if (graph.habits.flashAttention)

@@ -11,7 +11,6 @@ struct Traits {
     /// not divide, or anything but a linear function of what was reduced over the batch.
     NodeId breakOfMean = none;
     NodeId plainAttention = none; ///< A softmax between two products.
-    bool isDecoder = false;
 
     static Traits of(const TrainingGraph& training);
 };

@@ -37,6 +37,20 @@ private slots:
         QCOMPARE(expanded.compactBytes(), 256);
     }
 
+    void takesARepeatedArgumentForOneInput() {
+        // The values are x, then a weight and a result for each layer.
+        Graph graph = layers(2);
+        const std::string plain = fingerprint(graph);
+        graph.nodes[1].arguments.push_back({"again", Argument::Tensors{{3, none, 2, 3}}});
+        QCOMPARE(fingerprint(graph), plain);
+        graph.nodes[1].arguments.push_back({"earlier", Argument::Tensor{0}});
+        QVERIFY(fingerprint(graph) != plain);
+        analyse(graph);
+        QCOMPARE(graph.nodes[1].inputs, (std::vector<ValueId>{2, 3, 0}));
+        QCOMPARE(graph.values[0].lastUse, 1);
+        QCOMPARE(graph.values[1].lastUse, 0);
+    }
+
     void resolvesPlaces() {
         const Graph graph =
             linearChain({"embed", "body.layers.0", "body.layers.1", "shared", "shared", "shared"});
